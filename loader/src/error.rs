@@ -1,0 +1,58 @@
+//! Why a library or one of its functions cannot be used.
+
+use std::{fmt, sync::Arc};
+
+use crate::Library;
+
+/// A library or one of its functions cannot be used. The message gives the cause and the remedy.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    library: Library,
+    message: String,
+}
+
+/// What kind of failure an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No usable copy of the library was found.
+    LibraryMissing,
+    /// The library works, but its version lacks the function.
+    SymbolMissing,
+    /// A choice about the library came after the library was loaded.
+    AlreadyLoaded,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, library: Library, message: String) -> Self {
+        Self(Arc::new(Details { kind, library, message }))
+    }
+
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The library that it concerns.
+    pub fn library(&self) -> Library {
+        self.0.library
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `unwrap` and a failing `main` print this form, so it stays readable.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}

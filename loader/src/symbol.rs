@@ -1,0 +1,86 @@
+//! Functions that are looked up at their first call.
+
+use std::{
+    ffi::{CStr, c_void},
+    ptr::NonNull,
+    sync::{
+        OnceLock,
+        atomic::{AtomicPtr, Ordering},
+    },
+};
+
+use crate::{Error, ErrorKind, Library, load};
+
+/// The state behind one function of [`functions!`](crate::functions).
+#[derive(Debug)]
+pub struct Symbol {
+    address: AtomicPtr<c_void>,
+    missing: OnceLock<Error>,
+}
+
+impl Symbol {
+    /// A symbol that has not been looked up.
+    #[expect(clippy::new_without_default, reason = "only ever initialises a static")]
+    pub const fn new() -> Self {
+        Self { address: AtomicPtr::new(std::ptr::null_mut()), missing: OnceLock::new() }
+    }
+
+    /// The address of the export `name`, which ends with a NUL.
+    #[inline]
+    pub fn address(&self, library: Library, name: &str) -> Result<NonNull<c_void>, Error> {
+        match NonNull::new(self.address.load(Ordering::Acquire)) {
+            Some(address) => Ok(address),
+            None => self.resolve(library, name),
+        }
+    }
+
+    #[cold]
+    fn resolve(&self, library: Library, name: &str) -> Result<NonNull<c_void>, Error> {
+        if let Some(error) = self.missing.get() {
+            return Err(error.clone());
+        }
+        let loaded = load(library)?;
+        let exported = CStr::from_bytes_with_nul(name.as_bytes()).ok();
+        if let Some(address) = exported.and_then(|name| loaded.symbol(name)) {
+            self.address.store(address.as_ptr(), Ordering::Release);
+            return Ok(address);
+        }
+        let place = loaded.path().map(|path| format!(" ({})", path.display())).unwrap_or_default();
+        let message = format!(
+            "{library} {}{place} has no function `{}`; install a version that has it",
+            loaded.version(),
+            name.trim_end_matches('\0'),
+        );
+        let error = Error::new(ErrorKind::SymbolMissing, library, message);
+        Err(self.missing.get_or_init(|| error).clone())
+    }
+}
+
+/// Declares C functions of one [`Library`], each resolved by its exact name at its first call.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! functions {
+    ($library:ident; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $output:ty;)*) => {$(
+        /// # Errors
+        ///
+        /// The library cannot be loaded, or its version lacks this function. What the function
+        /// itself returns, a failing status included, is in the `Ok` value.
+        ///
+        /// # Safety
+        ///
+        /// The caller must keep the contract that NVIDIA documents for the C function of this name.
+        #[inline]
+        pub unsafe fn $name($($argument: $type),*) -> ::core::result::Result<$output, $crate::Error> {
+            static SYMBOL: $crate::Symbol = $crate::Symbol::new();
+            let address = SYMBOL.address($crate::Library::$library, concat!(stringify!($name), "\0"))?;
+            // SAFETY: the signature comes from NVIDIA's header for this exact symbol, the library
+            // is never closed, and the caller keeps the function's contract.
+            Ok(unsafe {
+                ::core::mem::transmute::<
+                    ::core::ptr::NonNull<::core::ffi::c_void>,
+                    unsafe extern "C" fn($($type),*) -> $output,
+                >(address)($($argument),*)
+            })
+        }
+    )*};
+}
