@@ -11,7 +11,8 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     library: Library,
-    message: String,
+    cause: String,
+    remedy: Option<String>,
 }
 
 /// What kind of failure an [`Error`] is.
@@ -27,8 +28,13 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, library: Library, message: String) -> Self {
-        Self(Arc::new(Details { kind, library, message }))
+    pub(crate) fn new(kind: ErrorKind, library: Library, cause: String) -> Self {
+        Self(Arc::new(Details { kind, library, cause, remedy: None }))
+    }
+
+    pub(crate) fn missing(library: Library, cause: String, remedy: String) -> Self {
+        let kind = ErrorKind::LibraryMissing;
+        Self(Arc::new(Details { kind, library, cause, remedy: Some(remedy) }))
     }
 
     /// What kind of failure this is.
@@ -40,11 +46,17 @@ impl Error {
     pub fn library(&self) -> Library {
         self.0.library
     }
+
+    /// What to do on this machine about a missing library. The message ends with it too.
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
+        f.write_str(&self.0.cause)?;
+        self.remedy().map_or(Ok(()), |remedy| write!(f, "\nTo fix it: {remedy}"))
     }
 }
 

@@ -1,12 +1,42 @@
 //! Finds, checks and opens the CUDA libraries at run time.
+//!
+//! Nothing is linked and nothing has to be set. Each library is searched for at its first use,
+//! among toolkits, system packages, Python wheels and conda environments, and only a copy that
+//! fits the driver, the GPU and the other libraries is opened. `docs/finding-cuda.md` in the
+//! repository gives the order and the variables.
+//!
+//! ```
+//! use cutwater_loader::{Library, is_available, load};
+//!
+//! if is_available() {
+//!     match load(Library::Cudnn) {
+//!         Ok(cudnn) => println!("cuDNN {}", cudnn.version()),
+//!         Err(error) => println!("{error}"), // what was tried, and what to do
+//!     }
+//! } else {
+//!     println!("running on the CPU");
+//! }
+//! ```
 
+mod calls;
+mod catalog;
 mod error;
+mod explanation;
+mod gpu;
+mod host;
 mod library;
+mod machine;
+mod refusal;
 mod registry;
+mod search;
 mod symbol;
 
 pub use error::{Error, ErrorKind};
+pub use explanation::{Candidate, Explanation, Verdict};
+pub use gpu::Gpu;
 pub use library::{Library, Version};
-pub use registry::{Loaded, load, supply};
+pub use registry::{
+    Loaded, disable_search, explain, gpus, is_available, load, set_path, setup_folder, supply,
+};
 #[doc(hidden)]
 pub use symbol::Symbol;

@@ -18,15 +18,20 @@ pub enum Library {
     Cudnn,
 }
 
+impl Library {
+    /// Every library, the driver first.
+    pub const ALL: &[Self] =
+        &[Self::Driver, Self::Nvrtc, Self::Cublas, Self::CublasLt, Self::Cudnn];
+
+    /// The name in the library's file name: `cuda`, `nvrtc`, `cublas`, `cublasLt` or `cudnn`.
+    pub fn name(self) -> &'static str {
+        self.spec().stem
+    }
+}
+
 impl fmt::Display for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Driver => "CUDA driver",
-            Self::Nvrtc => "NVRTC",
-            Self::Cublas => "cuBLAS",
-            Self::CublasLt => "cuBLASLt",
-            Self::Cudnn => "cuDNN",
-        })
+        f.pad(self.spec().title)
     }
 }
 
@@ -45,6 +50,11 @@ impl Version {
     /// The version `major.minor.patch`.
     pub const fn new(major: u32, minor: u32, patch: u32) -> Self {
         Self { major, minor, patch }
+    }
+
+    /// Decodes the form in which NVIDIA's calls give a CUDA version: 12080 is 12.8.
+    pub(crate) const fn from_cuda_number(number: u32) -> Self {
+        Self::new(number / 1000, number % 1000 / 10, 0)
     }
 }
 

@@ -2,27 +2,59 @@
 #![allow(unsafe_code)]
 
 use std::{
+    collections::HashMap,
     ffi::{CStr, c_void},
-    path::Path,
+    fmt,
+    path::{Path, PathBuf},
     ptr::NonNull,
-    sync::OnceLock,
+    sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
-use crate::{Error, ErrorKind, Library, Version};
+use crate::{
+    Error, ErrorKind, Explanation, Gpu, Library, Version,
+    calls::Exports,
+    host,
+    search::{self, Found, Hardware, Session},
+};
 
-static LOADED: [OnceLock<Loaded>; 5] = [const { OnceLock::new() }; 5];
+static LOADED: [OnceLock<Loaded>; Library::ALL.len()] =
+    [const { OnceLock::new() }; Library::ALL.len()];
+
+/// Held for a whole search, since what one search opens decides what the next may choose.
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+
+#[derive(Default)]
+struct State {
+    session: Session,
+    failures: HashMap<Library, Error>,
+    explanations: HashMap<Library, Explanation>,
+}
+
+fn state() -> MutexGuard<'static, State> {
+    // Every change to the state is a single insertion or removal, so a panic leaves it whole.
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A library that stays open until the process ends.
-#[derive(Debug)]
 pub struct Loaded {
     version: Version,
-    resolve: fn(&CStr) -> Option<NonNull<c_void>>,
+    source: Source,
+}
+
+enum Source {
+    File(Found),
+    Supplied(fn(&CStr) -> Option<NonNull<c_void>>),
 }
 
 impl Loaded {
     /// The file that was opened, or `None` for a library given to [`supply`].
+    ///
+    /// This is the name under which it was found, and may be a symbolic link.
     pub fn path(&self) -> Option<&Path> {
-        None
+        match &self.source {
+            Source::File(found) => Some(&found.path),
+            Source::Supplied(_) => None,
+        }
     }
 
     /// The version that the library reports.
@@ -32,19 +64,133 @@ impl Loaded {
 
     /// The address of the export with exactly this name.
     pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
-        (self.resolve)(name)
+        match &self.source {
+            Source::File(found) => found.handle.symbol(name),
+            Source::Supplied(resolve) => resolve(name),
+        }
     }
 }
 
-/// Returns this process's copy of `library`.
+impl fmt::Debug for Loaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Loaded");
+        fields.field("path", &self.path()).field("version", &self.version).finish()
+    }
+}
+
+/// Returns this process's copy of `library`, which the first call searches for and opens.
+///
+/// Any library starts the driver, if there is one, to learn what fits. None needs it to load.
+///
+/// # Errors
+///
+/// No usable copy was found. The search is not repeated until [`set_path`], [`disable_search`] or
+/// [`supply`] is called.
+#[inline]
 pub fn load(library: Library) -> Result<&'static Loaded, Error> {
-    LOADED[library as usize].get().ok_or_else(|| {
-        Error::new(ErrorKind::LibraryMissing, library, format!("{library} was not supplied"))
-    })
+    LOADED[library as usize].get().map_or_else(|| first_load(library), Ok)
+}
+
+#[cold]
+fn first_load(library: Library) -> Result<&'static Loaded, Error> {
+    let hardware = match library {
+        Library::Driver => None,
+        _ => load(Library::Driver).ok().map(|it| Hardware::new(it.version, gpus())),
+    };
+    let mut state = state();
+    let slot = &LOADED[library as usize];
+    if let Some(loaded) = slot.get() {
+        return Ok(loaded);
+    }
+    if let Some(error) = state.failures.get(&library) {
+        return Err(error.clone());
+    }
+    let machine = host::machine().ok_or_else(|| host::unsupported(library))?;
+    let (result, explanation) = search::find(machine, &state.session, hardware, library);
+    state.explanations.insert(library, explanation);
+    let found = result.inspect_err(|error| drop(state.failures.insert(library, error.clone())))?;
+    Ok(slot.get_or_init(|| Loaded { version: found.version, source: Source::File(found) }))
+}
+
+/// Loads `library` if that has not been tried, and returns the record of its search.
+///
+/// The record of a library given to [`supply`] is empty.
+pub fn explain(library: Library) -> Explanation {
+    // A failure is part of the record.
+    let _ = load(library);
+    state().explanations.get(&library).cloned().unwrap_or_default()
+}
+
+/// Whether there is a working driver with at least one GPU. It opens the driver and nothing else.
+///
+/// Use it to choose between a GPU and a CPU path. Later calls reuse the answer.
+pub fn is_available() -> bool {
+    !gpus().is_empty()
+}
+
+/// The GPUs that this process can use, in the driver's order. Empty with no working driver.
+pub fn gpus() -> &'static [Gpu] {
+    static GPUS: OnceLock<Vec<Gpu>> = OnceLock::new();
+    let Ok(driver) = load(Library::Driver) else { return &[] };
+    let resolve = |name: &CStr| driver.symbol(name);
+    // SAFETY: the driver is NVIDIA's or was vouched for by `supply`, and is never closed.
+    GPUS.get_or_init(|| unsafe { Exports::new(&resolve) }.gpus())
+}
+
+/// The folder in which `cutwater setup` keeps its installs for this user and architecture.
+///
+/// `None` if the environment names no home folder, or the system cannot run CUDA.
+pub fn setup_folder() -> Option<PathBuf> {
+    search::setup_folder(host::machine()?)
+}
+
+/// Takes `library` from `path` and from nowhere else, whatever the environment says.
+///
+/// `path` is the absolute path of the file, of its folder or of an install's root. If it holds no
+/// usable copy, loading fails. cuBLAS and cuBLASLt share one setting.
+///
+/// # Errors
+///
+/// The library is already loaded.
+///
+/// # Safety
+///
+/// What is found at `path` runs in this process. It must be NVIDIA's library or behave like it.
+pub unsafe fn set_path(library: Library, path: impl Into<PathBuf>) -> Result<(), Error> {
+    let path = path.into();
+    configure(library, |session| session.set_path(library, path))
+}
+
+/// Turns off the search for `library`, and its override variable.
+///
+/// It then comes only from [`set_path`], from [`supply`] or from a copy that is already in the
+/// process. cuBLAS and cuBLASLt share one setting.
+///
+/// # Errors
+///
+/// The library is already loaded.
+pub fn disable_search(library: Library) -> Result<(), Error> {
+    configure(library, |session| session.disable_search(library))
+}
+
+fn configure(library: Library, change: impl FnOnce(&mut Session)) -> Result<(), Error> {
+    let mut state = state();
+    let mut sharing =
+        Library::ALL.iter().filter(|it| it.spec().variable == library.spec().variable);
+    if let Some(&loaded) = sharing.find(|&&it| LOADED[it as usize].get().is_some()) {
+        return Err(too_late(loaded));
+    }
+    change(&mut state.session);
+    state.failures.clear();
+    Ok(())
 }
 
 /// Takes the functions of `library` from `resolve` instead of from a file: for a statically
 /// linked library, an interposer or a test double. Call it before the library's first use.
+///
+/// # Errors
+///
+/// The library is already loaded.
 ///
 /// # Safety
 ///
@@ -55,8 +201,15 @@ pub unsafe fn supply(
     version: Version,
     resolve: fn(&CStr) -> Option<NonNull<c_void>>,
 ) -> Result<(), Error> {
-    LOADED[library as usize].set(Loaded { version, resolve }).map_err(|_| {
-        let message = format!("{library} is already loaded; supply it before its first use");
-        Error::new(ErrorKind::AlreadyLoaded, library, message)
-    })
+    let mut state = state();
+    let supplied = Loaded { version, source: Source::Supplied(resolve) };
+    LOADED[library as usize].set(supplied).map_err(|_| too_late(library))?;
+    state.failures.clear();
+    state.explanations.remove(&library);
+    Ok(())
+}
+
+fn too_late(library: Library) -> Error {
+    let message = format!("{library} is already loaded; choose its source before its first use");
+    Error::new(ErrorKind::AlreadyLoaded, library, message)
 }

@@ -1,0 +1,142 @@
+//! The real files, environment and dynamic loader.
+#![allow(unsafe_code)]
+
+use std::{
+    env,
+    error::Error as _,
+    ffi::{CStr, OsStr, OsString, c_void},
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+    ptr::NonNull,
+};
+
+use super::{header, system};
+use crate::{
+    Library, Version,
+    calls::Exports,
+    machine::{CudnnBuild, Header, Machine, Opened, Platform},
+    refusal::Refusal,
+};
+
+/// How much of a configuration file is read. The largest, `ld.so.cache`, is rarely over 300 KiB.
+const CONFIGURATION_LIMIT: u64 = 16 << 20;
+
+pub(super) struct Host;
+
+/// Opening a pipe or a device could block for ever.
+fn open_regular(path: &Path) -> Result<File, Refusal> {
+    let unreadable = |error: std::io::Error| Refusal::Unreadable(error.to_string());
+    if !fs::metadata(path).map_err(unreadable)?.is_file() {
+        return Err(Refusal::NotALibrary);
+    }
+    File::open(path).map_err(unreadable)
+}
+
+impl Machine for Host {
+    fn platform(&self) -> Platform {
+        Platform { os: system::OS, arch: env::consts::ARCH }
+    }
+
+    fn is_privileged(&self) -> bool {
+        system::is_privileged()
+    }
+
+    fn var(&self, name: &str) -> Option<OsString> {
+        env::var_os(name)
+    }
+
+    fn split_paths(&self, list: &OsStr) -> Vec<PathBuf> {
+        env::split_paths(list).collect()
+    }
+
+    fn is_absolute(&self, path: &Path) -> bool {
+        path.is_absolute()
+    }
+
+    fn executable(&self) -> Option<PathBuf> {
+        env::current_exe().ok()
+    }
+
+    fn system_folder(&self) -> Option<PathBuf> {
+        system::system_folder()
+    }
+
+    fn is_folder(&self, path: &Path) -> bool {
+        path.is_dir()
+    }
+
+    fn list(&self, folder: &Path) -> Vec<OsString> {
+        let entries = fs::read_dir(folder).into_iter().flatten();
+        entries.map_while(Result::ok).map(|entry| entry.file_name()).collect()
+    }
+
+    fn real_path(&self, path: &Path) -> Option<PathBuf> {
+        // Some Windows volumes (RAM disks, shared folders) cannot name a file's final path.
+        dunce::canonicalize(path).ok().or_else(|| path.exists().then(|| path.to_owned()))
+    }
+
+    fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        let mut contents = Vec::new();
+        open_regular(path).ok()?.take(CONFIGURATION_LIMIT).read_to_end(&mut contents).ok()?;
+        Some(contents)
+    }
+
+    fn header(&self, path: &Path) -> Result<Header, Refusal> {
+        header::read(&object::ReadCache::new(open_regular(path)?), self.platform())
+    }
+
+    fn in_process(&self) -> Vec<PathBuf> {
+        system::in_process()
+    }
+
+    fn open(&self, path: &Path) -> Result<Box<dyn Opened>, Refusal> {
+        // SAFETY: the file is whole, and has NVIDIA's name in a place that the user or the system
+        // controls. That is the trust which the system's own loader gives a library.
+        match unsafe { system::open(path) } {
+            Ok(library) => Ok(Box::new(OpenLibrary(library))),
+            Err(error) => Err(Refusal::WillNotOpen(error.source().unwrap_or(&error).to_string())),
+        }
+    }
+
+    fn open_apart(&self, paths: &[&Path]) -> Option<Vec<Box<dyn Opened>>> {
+        // SAFETY: as in `open`.
+        let libraries = unsafe { system::open_apart(paths) }?;
+        Some(libraries.into_iter().map(|library| Box::new(OpenLibrary(library)) as _).collect())
+    }
+}
+
+struct OpenLibrary(libloading::Library);
+
+impl OpenLibrary {
+    fn ask<T>(&self, question: impl FnOnce(Exports<'_>) -> T) -> T {
+        let resolve = |name: &CStr| self.symbol(name);
+        // SAFETY: `Host::open` trusts the file to be NVIDIA's, and `self` keeps it open.
+        question(unsafe { Exports::new(&resolve) })
+    }
+}
+
+impl Opened for OpenLibrary {
+    fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
+        // SAFETY: the export is taken as a bare address, which is right for any symbol.
+        NonNull::new(*unsafe { self.0.get::<*mut c_void>(name) }.ok()?)
+    }
+
+    fn version(&self, library: Library) -> Result<Version, Refusal> {
+        self.ask(|exports| exports.version(library))
+    }
+
+    fn cudnn_build(&self) -> Result<CudnnBuild, Refusal> {
+        self.ask(|exports| exports.cudnn_build())
+    }
+
+    fn init_driver(&self) -> Result<i32, Refusal> {
+        self.ask(|exports| exports.init_driver())
+    }
+
+    fn rehearse_init(&self) -> Option<i32> {
+        let init = self.ask(|exports| exports.init_function()).ok()?;
+        // SAFETY: `init` is this library's `cuInit`, and `self` keeps it open.
+        unsafe { system::rehearse_init(init) }
+    }
+}

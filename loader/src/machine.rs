@@ -1,0 +1,80 @@
+//! All that the search may ask of a machine. It has no other contact with the outside, so tests
+//! can run it on a described machine of any kind.
+
+use std::{
+    ffi::{CStr, OsStr, OsString, c_void},
+    path::{Path, PathBuf},
+    ptr::NonNull,
+};
+
+use crate::{Library, Version, refusal::Refusal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Os {
+    Linux,
+    Windows,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Platform {
+    pub(crate) os: Os,
+    /// `x86_64` or `aarch64`.
+    pub(crate) arch: &'static str,
+}
+
+/// What a sound library file says about itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub(crate) soname: Option<String>,
+    /// The libraries that the system opens along with it.
+    pub(crate) needs: Vec<String>,
+    /// The folders in which the system looks for those.
+    pub(crate) run_path: Vec<String>,
+}
+
+/// What a cuDNN reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CudnnBuild {
+    pub(crate) version: Version,
+    pub(crate) cuda_major: u32,
+}
+
+pub(crate) trait Machine {
+    fn platform(&self) -> Platform;
+    /// Whether the process has rights that the user who started it lacks.
+    fn is_privileged(&self) -> bool;
+    fn var(&self, name: &str) -> Option<OsString>;
+    fn split_paths(&self, list: &OsStr) -> Vec<PathBuf>;
+    fn is_absolute(&self, path: &Path) -> bool;
+    fn executable(&self) -> Option<PathBuf>;
+    /// Windows' `System32`.
+    fn system_folder(&self) -> Option<PathBuf>;
+
+    fn is_folder(&self, path: &Path) -> bool;
+    /// The names in a folder; none if it cannot be read.
+    fn list(&self, folder: &Path) -> Vec<OsString>;
+    /// The path with all links followed, if it leads anywhere.
+    fn real_path(&self, path: &Path) -> Option<PathBuf>;
+    /// The contents of a small, regular file.
+    fn read(&self, path: &Path) -> Option<Vec<u8>>;
+    /// Checks a library file without running any of it.
+    fn header(&self, path: &Path) -> Result<Header, Refusal>;
+
+    /// The libraries in this process, by the names under which they were opened.
+    fn in_process(&self) -> Vec<PathBuf>;
+    fn open(&self, path: &Path) -> Result<Box<dyn Opened>, Refusal>;
+    /// Opens the files in order, where they cannot answer for any library opened later.
+    /// `None` where the system has no such place.
+    fn open_apart(&self, paths: &[&Path]) -> Option<Vec<Box<dyn Opened>>>;
+}
+
+/// An open library. Dropping it asks the system to close it.
+pub(crate) trait Opened: Send + Sync {
+    fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>>;
+    fn version(&self, library: Library) -> Result<Version, Refusal>;
+    fn cudnn_build(&self) -> Result<CudnnBuild, Refusal>;
+    /// The status of `cuInit`, after which a driver can never be closed.
+    fn init_driver(&self) -> Result<i32, Refusal>;
+    /// The status that `cuInit` gives in a child process, if that can be learnt.
+    fn rehearse_init(&self) -> Option<i32>;
+}

@@ -1,0 +1,142 @@
+//! Tries the copies of a library, best first, and keeps the record.
+
+use super::{
+    Found, Search,
+    files::Checked,
+    order::Origin,
+    prospects::{Family, Prospect},
+};
+use crate::{Candidate, Library, Verdict, machine::Opened, refusal::Refusal};
+
+/// Why a usable copy waits until those without a drawback have failed. The least serious is first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub(super) enum Drawback {
+    #[error("the other libraries are for CUDA {0}")]
+    OtherMajor(u32),
+    #[error("it does not support every GPU of this machine")]
+    DropsAGpu,
+    #[error("it is older than the GPU")]
+    OlderThanGpu,
+    #[error("no cuBLAS of its release is beside it")]
+    Stray,
+    #[error("its name does not show that it matches the kernel module")]
+    UnknownRelease,
+    #[error("its release is not the kernel module's")]
+    OtherRelease,
+}
+
+pub(super) struct Choice {
+    pub(super) found: Option<Found>,
+    pub(super) candidates: Vec<Candidate>,
+    pub(super) refusals: Vec<Refusal>,
+}
+
+impl Search<'_> {
+    /// Opens the first copy that works. `drawback` is asked only until one has.
+    pub(super) fn choose(
+        &self,
+        library: Library,
+        drawback: impl Fn(&Prospect, &Family) -> Result<Option<Drawback>, Refusal>,
+        open: impl Fn(&Prospect, &Family) -> Result<Found, Refusal>,
+    ) -> Choice {
+        let prospects = self.prospects(library);
+        let mut refusals: Vec<_> =
+            prospects.iter().map(|it| it.family.as_ref().err().cloned()).collect();
+        let mut drawbacks = vec![None; prospects.len()];
+        let mut chosen = None;
+        let mut waiting: Vec<_> = (0..prospects.len()).collect();
+        while chosen.is_none()
+            && let Some(next) = (0..waiting.len()).min_by_key(|&it| drawbacks[waiting[it]])
+        {
+            let index = waiting[next];
+            let prospect = &prospects[index];
+            if let Ok(family) = &prospect.family {
+                let attempt = match drawback(prospect, family) {
+                    Ok(Some(drawback)) if drawbacks[index].replace(drawback).is_none() => continue,
+                    Ok(_) => open(prospect, family),
+                    Err(refusal) => Err(refusal),
+                };
+                match attempt {
+                    Ok(found) => chosen = Some((index, found)),
+                    Err(refusal) => refusals[index] = Some(refusal),
+                }
+            }
+            waiting.remove(next);
+        }
+
+        let record = |(index, prospect): (usize, &Prospect)| {
+            let verdict = match (&refusals[index], drawbacks[index]) {
+                _ if chosen.as_ref().is_some_and(|(it, _)| *it == index) => Verdict::Chosen,
+                (Some(refusal), _) => Verdict::Refused(refusal.to_string()),
+                (None, Some(drawback)) => Verdict::Outranked(drawback.to_string()),
+                (None, None) => Verdict::Outranked("it comes later in the search order".into()),
+            };
+            let source = self.first_origin(prospect, verdict == Verdict::Chosen).to_string();
+            log::debug!("{library}: {} (from {source}): {verdict}", prospect.path.display());
+            Candidate { path: prospect.path.clone(), source, verdict }
+        };
+        let candidates = prospects.iter().enumerate().map(record).collect();
+        let refusals = refusals.into_iter().flatten().collect();
+        Choice { found: chosen.map(|(_, found)| found), candidates, refusals }
+    }
+
+    /// A file that an earlier search opened is now in the process, but that is not how it was found.
+    fn first_origin(&self, prospect: &Prospect, is_chosen: bool) -> Origin {
+        let Some(folder) = prospect.path.parent() else { return prospect.place.origin };
+        let mut origins = self.session.origins.borrow_mut();
+        match prospect.place.origin {
+            Origin::InProcess => origins.get(folder).copied().unwrap_or(Origin::InProcess),
+            origin => {
+                if let (true, Ok(family)) = (is_chosen, &prospect.family) {
+                    let folders = [Some(folder), family.main.real.parent()];
+                    origins.extend(folders.into_iter().flatten().map(|it| (it.to_owned(), origin)));
+                }
+                origin
+            }
+        }
+    }
+
+    /// The system binds by name to the first library that has that name, wherever it came from.
+    pub(super) fn check_unshadowed(&self, family: &Family) -> Result<(), Refusal> {
+        let loaded = self.in_process();
+        for file in family.companions.iter().chain([&family.main]) {
+            let namesakes = loaded.iter().filter(|it| it.name.stem == file.name.stem);
+            let namesakes: Vec<_> = namesakes
+                .map(|it| self.accept_loaded(it))
+                .filter(|it| it.name.major() == file.name.major())
+                .collect();
+            if let Some(first) = namesakes.first()
+                && !namesakes.iter().any(|it| it.real == file.real)
+            {
+                return Err(Refusal::Shadowed(first.path.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn open_companion(&self, file: &Checked) -> Result<Box<dyn Opened>, Refusal> {
+        self.machine.open(&file.path).map_err(|fault| file.blame(fault))
+    }
+
+    /// Opens the library itself, after the `companions` that have to stay open with it.
+    pub(super) fn open_main(
+        &self,
+        library: Library,
+        family: &Family,
+        companions: Vec<Box<dyn Opened>>,
+    ) -> Result<Found, Refusal> {
+        let handle = self.machine.open(&family.main.path)?;
+        let version = handle.version(library)?;
+        if !library.spec().majors.contains(&version.major) {
+            return Err(Refusal::Unsupported(version.major));
+        }
+        Ok(Found { path: family.main.path.clone(), version, handle, companions })
+    }
+}
+
+impl Checked {
+    /// Turns this companion's fault into a refusal of the library that needs it.
+    pub(super) fn blame(&self, fault: Refusal) -> Refusal {
+        Refusal::Companion(self.path.clone(), Box::new(fault))
+    }
+}

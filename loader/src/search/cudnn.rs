@@ -1,0 +1,165 @@
+//! Chooses and opens cuDNN, whose builds for different CUDA majors share their file names.
+
+use std::{cell::LazyCell, ops::Range};
+
+use super::{
+    Found, Search,
+    choice::{Choice, Drawback},
+    files::Checked,
+    names::{self, Name},
+    prospects::{Family, Prospect},
+};
+use crate::{
+    Library, Version,
+    catalog::{self, CUDA_MAJORS},
+    machine::{CudnnBuild, Opened, Os},
+    refusal::Refusal,
+};
+
+/// The Windows releases that open `zlibwapi.dll` and end the process if it is missing.
+const NEEDS_ZLIB: Range<Version> = Version::new(8, 3, 0)..Version::new(8, 9, 4);
+
+impl Search<'_> {
+    pub(super) fn choose_cudnn(&self) -> Choice {
+        let preferred = LazyCell::new(|| self.preferred_major());
+        let drawback = |prospect: &Prospect, family: &Family| {
+            let major = self.fitting_cudnn_major(family)?;
+            if prospect.place.origin.is_binding() {
+                return Ok(None);
+            }
+            let other_major = || preferred.filter(|&it| it != major).map(Drawback::OtherMajor);
+            Ok(self.gpu_drawback(major, None).or_else(other_major))
+        };
+        self.choose(Library::Cudnn, drawback, |_, family| self.open_cudnn(family))
+    }
+
+    /// The CUDA major that this cuDNN was built for, if it can run here.
+    pub(super) fn fitting_cudnn_major(&self, family: &Family) -> Result<u32, Refusal> {
+        self.check_unshadowed(family)?;
+        let major = match self.evident_major(family) {
+            Some(major) => major,
+            None => {
+                let build = self.ask_build(family)?;
+                self.check_cudnn_fits(build.version)?;
+                build.cuda_major
+            }
+        };
+        self.check_cuda_fits(major)?;
+        Ok(major)
+    }
+
+    /// Early releases of cuDNN 8 are linked with cuBLAS, and the Windows installer puts each build
+    /// in a folder such as `bin\12.8`.
+    fn evident_major(&self, family: &Family) -> Option<u32> {
+        let needs = family.companions.iter().flat_map(|part| &part.header.needs);
+        let mut needs = needs.filter_map(|need| Name::parse(self.os(), need.as_ref()));
+        let linked = needs.find(|name| name.stem.starts_with("cublas")).and_then(|it| it.major());
+        let mut folders = family.main.path.ancestors().skip(1).take(2);
+        let versioned = folders.find(|it| it.parent().is_some_and(|it| it.ends_with("bin")));
+        let named = versioned
+            .filter(|_| self.os() == Os::Windows)
+            .and_then(|folder| names::dotted(folder.file_name()?.to_str()?)?.first().copied());
+        linked.or(named.filter(|major| CUDA_MAJORS.contains(major)))
+    }
+
+    /// A part stays in the process once it has been opened, and would answer for the next cuDNN.
+    /// So the question is put in a namespace of its own, and only once.
+    fn ask_build(&self, family: &Family) -> Result<CudnnBuild, Refusal> {
+        if let Some(build) = self.session.cudnn_builds.borrow().get(&family.main.real) {
+            return Ok(*build);
+        }
+        let first = catalog::cudnn_parts(family.major)[0];
+        let part =
+            family.companion(|name| name.is(first)).ok_or(Refusal::Incomplete(first.into()))?;
+        let is_loaded = self.in_process().iter().any(|it| it.path == part.path);
+        let apart = (!is_loaded).then(|| self.machine.open_apart(&[&part.path, &family.main.path]));
+        // The front library holds its part for good, so it is asked only if the part is silent.
+        let build = match apart.flatten().as_deref() {
+            Some([part, front]) => part.cudnn_build().or_else(|_| front.cudnn_build()),
+            _ => {
+                let _zlib = self.open_zlib(family);
+                let part = self.open_companion(part)?;
+                part.cudnn_build().or_else(|_| self.machine.open(&family.main.path)?.cudnn_build())
+            }
+        }?;
+        self.session.cudnn_builds.borrow_mut().insert(family.main.real.clone(), build);
+        Ok(build)
+    }
+
+    /// cuDNN opens all of these by name later, and ends the process if it misses one. Whatever is
+    /// open by then under that name is what it gets.
+    fn open_cudnn(&self, family: &Family) -> Result<Found, Refusal> {
+        let major = self.fitting_cudnn_major(family)?;
+        let zlib = self.open_zlib(family);
+        if let Err(refusal) = &zlib
+            && self.needs_zlib(family)
+        {
+            return Err(refusal.clone());
+        }
+        let mut handles: Vec<_> = zlib.ok().flatten().into_iter().collect();
+        let mut keep = |found: Found| {
+            handles.extend(found.companions);
+            handles.push(found.handle);
+        };
+        // cuDNN 9 dropped cuBLAS itself, and keeps to cuBLASLt.
+        let blas = [Library::CublasLt, Library::Cublas];
+        for &library in &blas[..if family.major == 8 { 2 } else { 1 }] {
+            let file = names::file_name(self.os(), library.name(), &[major]);
+            let found = self.choose_from_toolkit(library, Some(major)).found;
+            keep(found.ok_or(Refusal::NoHelper { library, major, file })?);
+        }
+        // Without NVRTC it only lacks the engines that are compiled at run time.
+        self.choose_from_toolkit(Library::Nvrtc, Some(major)).found.map(keep);
+        for part in &family.companions {
+            handles.push(self.open_companion(part)?);
+        }
+        let found = self.open_main(Library::Cudnn, family, handles)?;
+        self.check_cudnn_fits(found.version)?;
+        // It first tries each part's full name, which another build on the path may answer to.
+        match found.handle.cudnn_build()?.cuda_major {
+            actual if actual == major => Ok(found),
+            actual => Err(Refusal::ForeignParts(actual)),
+        }
+    }
+
+    fn needs_zlib(&self, family: &Family) -> bool {
+        let imports = |part: &Checked| {
+            part.header.needs.iter().any(|need| need.eq_ignore_ascii_case("zlibwapi.dll"))
+        };
+        if family.companions.iter().any(imports) {
+            return true;
+        }
+        // A part that is linked with cuBLAS opens only after it.
+        let major = self.evident_major(family);
+        let _cublas = major.map(|_| self.choose_from_toolkit(Library::Cublas, major).found);
+        self.ask_build(family).is_ok_and(|build| NEEDS_ZLIB.contains(&build.version))
+    }
+
+    /// `None` where no release needs it.
+    fn open_zlib(&self, family: &Family) -> Result<Option<Box<dyn Opened>>, Refusal> {
+        if self.os() != Os::Windows || family.major != 8 {
+            return Ok(None);
+        }
+        let mut folders: Vec<_> = family.main.path.parent().map(Into::into).into_iter().collect();
+        folders.extend(self.search_path_folders());
+        let mut first_fault = None;
+        for folder in &folders {
+            for file in self.libraries_in(folder).iter().filter(|it| it.name.is("zlibwapi")) {
+                match self.check(file).and_then(|zlib| self.machine.open(&zlib.path)) {
+                    Ok(zlib) => return Ok(Some(zlib)),
+                    Err(fault) => first_fault
+                        .get_or_insert(format!(", and {} is {fault}", file.path.display())),
+                };
+            }
+        }
+        Err(Refusal::NoZlib(first_fault.unwrap_or_default()))
+    }
+
+    fn search_path_folders(&self) -> Vec<std::path::PathBuf> {
+        let mut folders = super::values::paths(self.machine, "PATH");
+        folders.extend(self.machine.executable().and_then(|it| Some(it.parent()?.to_owned())));
+        folders.extend(self.machine.system_folder());
+        folders.retain(|folder| self.machine.is_absolute(folder));
+        folders
+    }
+}

@@ -1,0 +1,117 @@
+//! Chooses and starts the driver. One that has been started can never be closed, so the choice
+//! comes first.
+
+use super::{
+    Found, Search,
+    choice::{Choice, Drawback},
+    names,
+    order::{self, Origin},
+    prospects::{Family, Prospect},
+    system,
+};
+use crate::{Library, catalog::DRIVER_COMPILERS, machine::Opened, refusal::Refusal};
+
+const STUB_LIBRARY: i32 = 34;
+const SYSTEM_DRIVER_MISMATCH: i32 = 803;
+const COMPAT_NOT_SUPPORTED_ON_DEVICE: i32 = 804;
+
+/// The release in a driver's file name. Jetson's and WSL's have none.
+fn release(family: &Family) -> Option<&[u32]> {
+    Some(&family.main.release[..]).filter(|numbers| numbers.first().is_some_and(|&it| it > 1))
+}
+
+impl Search<'_> {
+    pub(super) fn choose_driver(&self) -> Choice {
+        let module = system::kernel_module(self.machine);
+        let module_release = module.as_deref().and_then(names::dotted);
+        let drawback = |prospect: &Prospect, family: &Family| {
+            let origin = prospect.place.origin;
+            let is_on_path = origin == Origin::Variable(order::LD_LIBRARY_PATH);
+            Ok(match (release(family), module_release.as_deref()) {
+                _ if origin.is_binding() || origin == order::WSL_MOUNT => None,
+                (_, None) => None,
+                (None, Some(_)) => Some(Drawback::UnknownRelease),
+                // A newer one that the user put on the path is a compatibility driver.
+                (Some(own), Some(module)) if own == module || (own > module && is_on_path) => None,
+                (Some(_), Some(_)) => Some(Drawback::OtherRelease),
+            })
+        };
+        let open = |prospect: &Prospect, family: &Family| {
+            let is_certain = matches!(prospect.place.origin, Origin::InProcess | order::WSL_MOUNT)
+                || release(family).is_some_and(|own| Some(own) == module_release.as_deref());
+            self.start_driver(prospect, family, is_certain, module.as_deref())
+        };
+        self.choose(Library::Driver, drawback, open)
+    }
+
+    fn start_driver(
+        &self,
+        prospect: &Prospect,
+        family: &Family,
+        is_certain: bool,
+        module: Option<&str>,
+    ) -> Result<Found, Refusal> {
+        self.check_no_other_driver(prospect, family)?;
+        let linked = family.companions.iter().map(|file| self.open_companion(file));
+        let mut found =
+            self.open_main(Library::Driver, family, linked.collect::<Result<_, _>>()?)?;
+        // Other failures, such as finding no GPU, are the machine's and not this file's.
+        let check = |status| match status {
+            STUB_LIBRARY => Err(Refusal::Stub),
+            SYSTEM_DRIVER_MISMATCH | COMPAT_NOT_SUPPORTED_ON_DEVICE => {
+                let module = module.map(|release| format!(" ({release})")).unwrap_or_default();
+                Err(Refusal::KernelMismatch { status, module })
+            }
+            _ => Ok(()),
+        };
+        let usable = self.prospects(Library::Driver).iter().filter(|it| it.family.is_ok()).count();
+        if !is_certain && usable > 1 {
+            found.handle.rehearse_init().map_or(Ok(()), check)?;
+        }
+        if let Err(refusal) = check(found.handle.init_driver()?) {
+            // Starting may have left threads and exit handlers that run its code.
+            std::mem::forget(found);
+            return Err(refusal);
+        }
+        found.companions.extend(self.open_compilers(prospect, family));
+        Ok(found)
+    }
+
+    /// cuBLAS and cuDNN take the first driver in the process, so an override cannot replace it.
+    fn check_no_other_driver(&self, prospect: &Prospect, family: &Family) -> Result<(), Refusal> {
+        let is_demanded = matches!(prospect.place.origin, Origin::Code | Origin::Override(_));
+        match self.check_unshadowed(family) {
+            Err(Refusal::Shadowed(other)) if is_demanded => {
+                match self.machine.open(&other).and_then(|it| it.version(Library::Driver)) {
+                    Ok(_) => Err(Refusal::Shadowed(other)),
+                    Err(_) => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The driver opens its PTX compiler by name, which fails in a folder that the system does not
+    /// search. Most programs can do without it, so one that will not open is left out.
+    fn open_compilers(&self, prospect: &Prospect, family: &Family) -> Vec<Box<dyn Opened>> {
+        let is_unlisted = matches!(
+            prospect.place.origin,
+            Origin::Code | Origin::Override(_) | order::DRIVER_FOLDERS
+        );
+        let Some(folder) = family.main.real.parent().filter(|_| is_unlisted) else {
+            return Vec::new();
+        };
+        let files = self.libraries_in(folder);
+        let open = |stem: &&str| {
+            let copies = files.iter().filter(|file| file.name.is(stem));
+            let mut copies = copies.filter_map(|file| self.check(file).ok());
+            let of_other_release = |it: &[u32]| release(family).is_some_and(|own| own != it);
+            let copy = copies.find(|it| {
+                let on_disk = names::Name::of(self.os(), &it.real).map(|name| name.numbers);
+                !on_disk.is_some_and(|numbers| numbers.len() > 1 && of_other_release(&numbers))
+            })?;
+            self.machine.open(&copy.path).ok()
+        };
+        DRIVER_COMPILERS.iter().filter_map(open).collect()
+    }
+}

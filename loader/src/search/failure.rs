@@ -1,0 +1,147 @@
+//! The message for a library that was not found, with a remedy that fits the machine.
+
+use std::fmt::Write;
+
+use super::{Search, order::Origin, system};
+use crate::{Error, Explanation, Library, Verdict, machine::Os, refusal::Refusal};
+
+/// How many refusals, notes or places a message names. The explanation has them all.
+const MOST_LISTED: usize = 16;
+
+impl Search<'_> {
+    pub(super) fn failure(
+        &self,
+        library: Library,
+        explanation: &Explanation,
+        refusals: &[Refusal],
+    ) -> Error {
+        let spec = library.spec();
+        let files = match self.os() {
+            Os::Linux => spec.linux_files,
+            Os::Windows => spec.windows_files,
+        };
+        let mut cause = match self.demanded(library) {
+            Some((origin, path)) => {
+                format!(
+                    "No usable {library} ({files}) is at {}, named by {origin}.",
+                    path.display()
+                )
+            }
+            None => format!("No usable {library} was found ({files})."),
+        };
+        let refused = explanation.candidates.iter().filter_map(|it| match &it.verdict {
+            Verdict::Refused(reason) => Some(format!("Refused {}: {reason}.", it.path.display())),
+            _ => None,
+        });
+        let lines = [shorten(refused.collect()), shorten(explanation.notes.clone())].concat();
+        for line in lines.into_iter().chain(self.searched(library)) {
+            write!(cause, "\n  {line}").ok();
+        }
+        Error::missing(library, cause, self.remedy(library, refusals))
+    }
+
+    fn searched(&self, library: Library) -> Option<String> {
+        let places = self.places(library);
+        let folders = places.list.iter().filter(|place| !place.folders.is_empty());
+        let mut roots: Vec<_> = folders
+            .map(|place| match place.origin {
+                Origin::Variable("PATH") => "the folders on PATH".into(),
+                _ => place.root.display().to_string(),
+            })
+            .collect();
+        roots.dedup();
+        (!roots.is_empty()).then(|| format!("Searched {}.", shorten(roots).join(", ")))
+    }
+
+    fn remedy(&self, library: Library, refusals: &[Refusal]) -> String {
+        let variable = library.spec().variable;
+        let any = |test: fn(&Refusal) -> bool| refusals.iter().any(test);
+        if any(|it| matches!(it, Refusal::KernelMismatch { .. }))
+            && self.demanded(library).is_none()
+        {
+            return "if the driver was just updated, reboot. Otherwise install the driver libraries \
+                    of the kernel module's release; `compat` drivers work on data-centre GPUs only."
+                .into();
+        }
+        match self.demanded(library) {
+            Some((Origin::Code, _)) => {
+                return format!("give set_path the absolute path of a working {library}.");
+            }
+            Some(_) => {
+                return format!(
+                    "set {variable} to the absolute path of a working {library} or of its folder, \
+                     or unset it to let cutwater search."
+                );
+            }
+            None if !self.may_search(library) => {
+                return format!(
+                    "this program turned the search off, so it has to name its {library} with \
+                     set_path."
+                );
+            }
+            None if library == Library::Driver => return self.driver_remedy(),
+            None => {}
+        }
+        if any(|it| matches!(it, Refusal::NoZlib(_))) {
+            return "put a 64-bit zlibwapi.dll beside cuDNN, or run `cutwater setup` for a cuDNN \
+                    that does without it."
+                .into();
+        }
+        if !refusals.is_empty() && refusals.iter().all(|it| matches!(it, Refusal::Shadowed(_))) {
+            return format!(
+                "complete or remove the {library} that this process loaded first, since the \
+                 system binds every other copy to it."
+            );
+        }
+        // NVIDIA's aarch64 wheels are for servers.
+        let install = if system::has(self.machine, "/etc/nv_tegra_release") {
+            "run `sudo apt install nvidia-jetpack`"
+        } else {
+            "run `cutwater setup`, which installs NVIDIA's libraries for this user"
+        };
+        let update = if any(|it| matches!(it, Refusal::NewerThanDriver { .. })) {
+            "update the NVIDIA driver; or "
+        } else {
+            ""
+        };
+        format!("{update}{install}; or set {variable} to the folder of a copy that you have.")
+    }
+
+    fn driver_remedy(&self) -> String {
+        let has = |path| system::has(self.machine, path);
+        let remedy = if self.os() == Os::Windows {
+            "if this machine has an NVIDIA GPU, install its driver from nvidia.com/drivers."
+        } else if system::is_container(self.machine) {
+            "give the container the host's GPU: `docker run --gpus all` (with the NVIDIA Container \
+             Toolkit), `apptainer run --nv`, or an nvidia.com/gpu limit in Kubernetes."
+        } else if system::is_wsl(self.machine) {
+            "install the NVIDIA driver on Windows, not inside WSL, then run `wsl --update` and \
+             `wsl --shutdown`. It needs WSL 2."
+        } else if has("/etc/NIXOS") {
+            "set `hardware.graphics.enable = true` and `services.xserver.videoDrivers = \
+             [ \"nvidia\" ]`, then rebuild and reboot."
+        } else if has("/etc/nv_tegra_release") {
+            "run `sudo apt install nvidia-l4t-cuda`."
+        } else if let Some(release) = system::kernel_module(self.machine) {
+            return format!(
+                "NVIDIA's kernel module {release} is loaded, so install that release's CUDA driver \
+                 library (libcuda1, libnvidia-compute or nvidia-driver-cuda-libs), or set \
+                 CUTWATER_DRIVER to it."
+            );
+        } else if has("/usr/bin/ubuntu-drivers") {
+            "if this machine has an NVIDIA GPU, run `sudo ubuntu-drivers install` and reboot."
+        } else {
+            "if this machine has an NVIDIA GPU, install your distribution's NVIDIA driver package \
+             and reboot. The CUDA toolkit is not needed."
+        };
+        remedy.into()
+    }
+}
+
+fn shorten(mut items: Vec<String>) -> Vec<String> {
+    if items.len() > MOST_LISTED + 1 {
+        let more = items.split_off(MOST_LISTED).len();
+        items.push(format!("and {more} more (see `cutwater doctor --verbose`)"));
+    }
+    items
+}

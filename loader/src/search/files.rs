@@ -1,0 +1,112 @@
+//! The library files in a place, and what can be known of one without running it.
+
+use std::{
+    cmp::Reverse,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use super::{Search, names::Name, places::Place};
+use crate::{Library, machine::Header, refusal::Refusal};
+
+/// A file with the name of a library.
+#[derive(Clone, Debug)]
+pub(super) struct File {
+    pub(super) path: PathBuf,
+    pub(super) name: Name,
+}
+
+/// A file that is safe to open.
+#[derive(Clone, Debug)]
+pub(super) struct Checked {
+    pub(super) path: PathBuf,
+    pub(super) real: PathBuf,
+    pub(super) header: Header,
+    /// The name that it answers to once it is open.
+    pub(super) name: Name,
+    /// As much of its version as its names give.
+    pub(super) release: Vec<u32>,
+}
+
+/// Spares parsing the thousands of other names in a system folder.
+fn may_be_nvidias(name: &[u8]) -> bool {
+    let name = name.strip_prefix(b"lib").unwrap_or(name);
+    name.get(..2).is_some_and(|start| {
+        [b"cu", b"nv", b"zl"].iter().any(|prefix| start.eq_ignore_ascii_case(*prefix))
+    })
+}
+
+impl Search<'_> {
+    fn named(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<File> {
+        let file = |path: PathBuf| Some(File { name: Name::of(self.os(), &path)?, path });
+        paths.into_iter().filter_map(file).collect()
+    }
+
+    pub(super) fn in_process(&self) -> Vec<File> {
+        self.named(self.machine.in_process())
+    }
+
+    /// In the order in which to try them: the newest major first, and within one the name that the
+    /// system's loader would use, then the newest release.
+    pub(super) fn libraries_in(&self, folder: &Path) -> Rc<[File]> {
+        if let Some(files) = self.listings.borrow().get(folder) {
+            return files.clone();
+        }
+        let mut names = self.machine.list(folder);
+        names.retain(|name| may_be_nvidias(name.as_encoded_bytes()));
+        let mut files = self.named(names.iter().map(|name| folder.join(name)));
+        files.sort_by_cached_key(|File { name, .. }| {
+            // A driver's long name starts with its release, and its short name with 1.
+            let major = name.major().map(|major| if name.is("cuda") { 1 } else { major });
+            (
+                Reverse(major),
+                name.numbers.len().min(3),
+                Reverse(name.numbers.clone()),
+                name.stem.clone(),
+            )
+        });
+        let files = Rc::<[File]>::from(files);
+        self.listings.borrow_mut().insert(folder.to_owned(), files.clone());
+        files
+    }
+
+    /// The files in `place` that claim to be `library`.
+    pub(super) fn files_at(&self, place: &Place, library: Library) -> Vec<File> {
+        if place.folders.is_empty() {
+            let unnamed = || Name { stem: library.name().to_lowercase(), numbers: Vec::new() };
+            let name = Name::of(self.os(), &place.root).unwrap_or_else(unnamed);
+            return vec![File { path: place.root.clone(), name }];
+        }
+        let mut files = Vec::new();
+        for folder in &place.folders {
+            let all = self.libraries_in(folder);
+            files.extend(all.iter().filter(|file| file.name.is(library.name())).cloned());
+        }
+        files
+    }
+
+    pub(super) fn check(&self, file: &File) -> Result<Checked, Refusal> {
+        let real = self.machine.real_path(&file.path).ok_or(Refusal::BrokenLink)?;
+        let header = self.machine.header(&real)?;
+        Ok(self.identify(file, real, header))
+    }
+
+    /// A library in the process needs no check, and its file may have been replaced or removed.
+    pub(super) fn accept_loaded(&self, file: &File) -> Checked {
+        self.check(file).unwrap_or_else(|_| {
+            let real = self.machine.real_path(&file.path).unwrap_or_else(|| file.path.clone());
+            self.identify(file, real, Header::default())
+        })
+    }
+
+    fn identify(&self, file: &File, real: PathBuf, header: Header) -> Checked {
+        // People link one version's name to another's file, so the soname has the last word.
+        let soname = header.soname.as_ref().and_then(|it| Name::parse(self.os(), it.as_ref()));
+        let name = soname.unwrap_or_else(|| file.name.clone());
+        let on_disk = Name::of(self.os(), &real)
+            .filter(|it| it.numbers.len() >= name.numbers.len())
+            .filter(|it| it.major() == name.major() || name.is("cuda") || name.numbers.is_empty());
+        let release = on_disk.unwrap_or_else(|| name.clone()).numbers;
+        Checked { path: file.path.clone(), real, header, name, release }
+    }
+}

@@ -1,0 +1,133 @@
+//! Which versions suit the driver, the GPUs and each other.
+
+use super::{
+    Search,
+    choice::Drawback,
+    order::Origin,
+    prospects::{BUILTINS, Family, Prospect},
+};
+use crate::{Gpu, Library, Version, refusal::Refusal};
+
+/// The oldest compute capability that each CUDA major runs on.
+const OLDEST_GPU: &[(u32, (u32, u32))] = &[(11, (3, 5)), (12, (5, 0)), (13, (7, 5))];
+
+/// The oldest compute capability that cuDNN runs on, from each of these versions on.
+const OLDEST_GPU_OF_CUDNN: &[(Version, (u32, u32))] =
+    &[(Version::new(9, 0, 0), (5, 0)), (Version::new(9, 11, 0), (7, 5))];
+
+/// The first CUDA version with code for each generation of GPU: Hopper, then Blackwell.
+const FIRST_CUDA: &[(u32, (u32, u32))] = &[(9, (11, 8)), (10, (12, 8))];
+
+/// What the driver in use reports.
+#[derive(Clone, Debug)]
+pub(crate) struct Hardware {
+    cuda: Version,
+    capabilities: Vec<(u32, u32)>,
+}
+
+impl Hardware {
+    pub(crate) fn new(cuda: Version, gpus: &[Gpu]) -> Self {
+        Self { cuda, capabilities: gpus.iter().map(|gpu| gpu.compute_capability).collect() }
+    }
+}
+
+fn oldest_gpu_of_cuda(major: u32) -> (u32, u32) {
+    OLDEST_GPU.iter().rfind(|(first, _)| *first <= major).map_or((0, 0), |(_, gpu)| *gpu)
+}
+
+fn oldest_gpu_of_cudnn(version: Version) -> (u32, u32) {
+    OLDEST_GPU_OF_CUDNN.iter().rfind(|(first, _)| *first <= version).map_or((0, 0), |(_, gpu)| *gpu)
+}
+
+impl Search<'_> {
+    fn capabilities(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.hardware.iter().flat_map(|hardware| hardware.capabilities.iter().copied())
+    }
+
+    fn check_any_gpu_from(&self, oldest: (u32, u32), what: String) -> Result<(), Refusal> {
+        match self.capabilities().max() {
+            Some(gpu) if gpu < oldest => Err(Refusal::GpuTooOld { what, gpu }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_cuda_fits(&self, major: u32) -> Result<(), Refusal> {
+        match self.hardware {
+            Some(Hardware { cuda: driver, .. }) if driver.major < major => {
+                Err(Refusal::NewerThanDriver { major, driver })
+            }
+            _ => self.check_any_gpu_from(oldest_gpu_of_cuda(major), format!("CUDA {major}")),
+        }
+    }
+
+    pub(super) fn check_cudnn_fits(&self, version: Version) -> Result<(), Refusal> {
+        self.check_any_gpu_from(oldest_gpu_of_cudnn(version), format!("cuDNN {version}"))
+    }
+
+    /// How a library that runs on at least one of the GPUs falls short on any.
+    pub(super) fn gpu_drawback(&self, major: u32, minor: Option<u32>) -> Option<Drawback> {
+        let newest = self.capabilities().max()?;
+        let first_cuda = FIRST_CUDA.iter().rfind(|(generation, _)| *generation <= newest.0);
+        if first_cuda.is_some_and(|(_, first)| (major, minor.unwrap_or(u32::MAX)) < *first) {
+            return Some(Drawback::OlderThanGpu);
+        }
+        self.capabilities().any(|it| it < oldest_gpu_of_cuda(major)).then_some(Drawback::DropsAGpu)
+    }
+
+    /// The minor of the CUDA release that a copy of NVRTC or cuBLAS belongs to. A wheel's names
+    /// lack it, but NVRTC's builtins in the same install always have it.
+    fn cuda_minor(&self, prospect: &Prospect, family: &Family) -> Option<u32> {
+        match family.main.release[..] {
+            // cuBLAS 11 had minors of its own, and 11.11 came with CUDA 11.8.
+            [11, minor, _, _] => Some(minor.saturating_sub(3)),
+            [_, minor, _, ..] => Some(minor),
+            _ => {
+                let folders = prospect.place.folders.iter().map(|it| self.libraries_in(it));
+                let files: Vec<_> = folders.collect();
+                let builtins = files.iter().flat_map(|files| files.iter()).map(|file| &file.name);
+                builtins
+                    .filter(|name| name.is(BUILTINS) && name.major() == Some(family.major))
+                    .filter_map(|name| name.numbers.get(1).copied())
+                    .max()
+            }
+        }
+    }
+
+    /// What speaks against a copy of NVRTC or cuBLAS, whichever others are chosen.
+    pub(super) fn own_drawback(&self, prospect: &Prospect, family: &Family) -> Option<Drawback> {
+        if prospect.place.origin.is_binding() {
+            return None;
+        }
+        if family.is_stray {
+            return Some(Drawback::Stray);
+        }
+        self.gpu_drawback(family.major, self.cuda_minor(prospect, family))
+    }
+
+    /// The CUDA major that all the libraries should share, if there is any choice.
+    ///
+    /// The first good NVRTC or cuBLAS in the search order sets it. cuDNN is the hardest to match,
+    /// so it decides instead if it comes no later, or if nobody asked for that first one.
+    pub(super) fn preferred_major(&self) -> Option<u32> {
+        let [nvrtc, cublas] = [Library::Nvrtc, Library::CublasLt].map(|it| self.prospects(it));
+        let good = |prospects: &[Prospect]| -> Vec<_> {
+            let summary = |prospect: &Prospect| {
+                let family = prospect.family.as_ref().ok()?;
+                let is_good = self.own_drawback(prospect, family).is_none();
+                is_good.then_some((prospect.place.rank, prospect.place.origin, family.major))
+            };
+            prospects.iter().filter_map(summary).collect()
+        };
+        let (nvrtc, cublas) = (good(&nvrtc), good(&cublas));
+        let &(rank, origin, major) = cublas.iter().chain(&nvrtc).min_by_key(|(rank, ..)| *rank)?;
+        if cublas.iter().all(|it| it.2 == major) {
+            return Some(major);
+        }
+        let cudnns = self.prospects(Library::Cudnn);
+        let mut deciding = cudnns
+            .iter()
+            .filter(|cudnn| cudnn.place.rank <= rank || matches!(origin, Origin::Usual(_)))
+            .filter_map(|cudnn| self.fitting_cudnn_major(cudnn.family.as_ref().ok()?).ok());
+        Some(deciding.find(|&wanted| cublas.iter().any(|it| it.2 == wanted)).unwrap_or(major))
+    }
+}

@@ -1,0 +1,101 @@
+//! Where, below or around the root of an install, its libraries lie.
+
+use std::path::{Path, PathBuf};
+
+use super::glob;
+use crate::machine::{Machine, Os};
+
+/// Every folder matching one of `trees`, then one of `leaves`.
+struct Layout {
+    trees: &'static [&'static str],
+    leaves: &'static [&'static str],
+}
+
+const LINUX: &[Layout] = &[
+    // Toolkits, conda, distributions, cuDNN's archives and the HPC SDK.
+    Layout {
+        trees: &["", "cuda", "cuda/#", "math_libs", "math_libs/#"],
+        leaves: &["", "lib64", "lib", "targets/*/lib", "lib/{arch}-linux-gnu"],
+    },
+    // Wheels.
+    Layout {
+        trees: &["", "lib/python#/*-packages", "lib64/python#/*-packages"],
+        leaves: &["nvidia/*/lib", "torch/lib"],
+    },
+];
+
+const WINDOWS: &[Layout] = &[
+    // Toolkits, conda, and cuDNN with its folder for each CUDA version.
+    Layout {
+        trees: &["", "bin", "Library/bin", "cuda/bin"],
+        leaves: &["", "x64", "x86_64", "#", "#/x64"],
+    },
+    // Wheels.
+    Layout {
+        trees: &["", "Lib/site-packages"],
+        leaves: &["nvidia/*/bin", "nvidia/*/bin/x86_64", "torch/lib"],
+    },
+];
+
+/// The names of the folders between an install's root and its files.
+const INNER_FOLDERS: &[&str] =
+    &["bin", "include", "lib", "lib64", "library", "scripts", "stubs", "targets", "x64", "x86_64"];
+
+/// The existing library folders at and below `root`.
+pub(super) fn below(machine: &dyn Machine, root: &Path) -> Vec<PathBuf> {
+    let layouts = match machine.platform().os {
+        Os::Linux => LINUX,
+        Os::Windows => WINDOWS,
+    };
+    let mut folders = Vec::new();
+    for Layout { trees, leaves } in layouts {
+        for tree in glob::folders(machine, root, trees) {
+            folders.extend(glob::folders(machine, &tree, leaves));
+        }
+    }
+    folders
+}
+
+/// The same for an entry of the search path, of which there can be many, so with less effort.
+pub(super) fn just_below(machine: &dyn Machine, folder: &Path) -> Vec<PathBuf> {
+    let name = folder.file_name().unwrap_or_default();
+    match machine.platform().os {
+        Os::Linux => glob::folders(machine, folder, &["lib64", "lib"]),
+        Os::Windows if name.eq_ignore_ascii_case("bin") => {
+            glob::folders(machine, folder, WINDOWS[0].leaves)
+        }
+        Os::Windows => Vec::new(),
+    }
+}
+
+/// The other roots of the install that `folder` is in, nearest first.
+pub(super) fn around(machine: &dyn Machine, folder: &Path) -> Vec<PathBuf> {
+    let root = install_root(folder);
+    let mut roots = vec![root.to_owned()];
+    // Each wheel has its own folder in `nvidia`.
+    let wheels = root.ancestors().take(2).find(|it| it.ends_with("nvidia"));
+    roots.extend(wheels.and_then(Path::parent).map(Path::to_owned));
+    // The HPC SDK keeps cuBLAS in `math_libs/<version>`, beside `cuda/<version>`.
+    for root in [Some(root.to_owned()), machine.real_path(root)].into_iter().flatten() {
+        if let Some(cuda) = root.ancestors().take(2).find(|it| it.ends_with("cuda")) {
+            let version = root.strip_prefix(cuda).into_iter().flatten();
+            let mut math_libs = cuda.with_file_name("math_libs");
+            math_libs.extend(version);
+            roots.push(math_libs);
+        }
+    }
+    roots.retain(|root| root != folder && root.parent().is_some() && machine.is_folder(root));
+    roots
+}
+
+fn install_root(folder: &Path) -> &Path {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_inner = |path: &Path| {
+        let (name, parent) = (name(path), path.parent().map(name).unwrap_or_default());
+        let is_version = name.starts_with(|first: char| first.is_ascii_digit());
+        INNER_FOLDERS.contains(&name.as_str())
+            || parent == "targets"
+            || (is_version && matches!(parent.as_str(), "bin" | "lib" | "include"))
+    };
+    folder.ancestors().find(|path| !is_inner(path)).unwrap_or(folder)
+}

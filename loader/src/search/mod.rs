@@ -1,0 +1,125 @@
+//! The search for one library on one [`Machine`].
+//!
+//! `order` and `layouts` say where to look, and `places` finds those folders. `prospects` checks
+//! the files in them without running any. `driver`, `toolkit` and `cudnn` then rank the sound ones
+//! by the rules of `fit`, and `choice` opens them until one works.
+
+mod choice;
+mod cudnn;
+mod driver;
+mod failure;
+mod files;
+mod fit;
+mod glob;
+mod layouts;
+mod ld_config;
+mod names;
+mod order;
+mod places;
+mod prospects;
+mod system;
+#[cfg(test)]
+mod tests;
+mod toolkit;
+mod values;
+
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    rc::Rc,
+};
+
+pub(crate) use fit::Hardware;
+pub(crate) use values::setup_folder;
+
+use crate::{
+    Error, Explanation, Library, Version,
+    machine::{CudnnBuild, Machine, Opened, Os},
+};
+
+/// What lasts from one search to the next.
+#[derive(Default)]
+pub(crate) struct Session {
+    /// The program's settings, by the name of the library's override variable.
+    paths: HashMap<&'static str, PathBuf>,
+    unsearched: HashSet<&'static str>,
+    /// How each folder that a library was loaded from was found.
+    origins: RefCell<HashMap<PathBuf, order::Origin>>,
+    cudnn_builds: RefCell<HashMap<PathBuf, CudnnBuild>>,
+}
+
+impl Session {
+    pub(crate) fn set_path(&mut self, library: Library, path: PathBuf) {
+        self.paths.insert(library.spec().variable, path);
+    }
+
+    pub(crate) fn disable_search(&mut self, library: Library) {
+        self.unsearched.insert(library.spec().variable);
+    }
+}
+
+/// An open library, ready for use.
+pub(crate) struct Found {
+    pub(crate) path: PathBuf,
+    pub(crate) version: Version,
+    pub(crate) handle: Box<dyn Opened>,
+    /// Kept open for the library to find by name.
+    companions: Vec<Box<dyn Opened>>,
+}
+
+struct Search<'a> {
+    machine: &'a dyn Machine,
+    session: &'a Session,
+    /// `None` with no driver, when any version will do.
+    hardware: Option<Hardware>,
+    listings: RefCell<HashMap<PathBuf, Rc<[files::File]>>>,
+    places: RefCell<HashMap<Library, Rc<places::Places>>>,
+    prospects: RefCell<HashMap<Library, Rc<[prospects::Prospect]>>>,
+}
+
+impl Search<'_> {
+    fn os(&self) -> Os {
+        self.machine.platform().os
+    }
+
+    fn places(&self, library: Library) -> Rc<places::Places> {
+        let mut places = self.places.borrow_mut();
+        places.entry(library).or_insert_with(|| Rc::new(self.collect_places(library))).clone()
+    }
+}
+
+/// Finds and opens the best copy of `library`.
+pub(crate) fn find(
+    machine: &dyn Machine,
+    session: &Session,
+    hardware: Option<Hardware>,
+    library: Library,
+) -> (Result<Found, Error>, Explanation) {
+    let search = Search {
+        machine,
+        session,
+        hardware,
+        listings: RefCell::default(),
+        places: RefCell::default(),
+        prospects: RefCell::default(),
+    };
+    let choice = match library {
+        Library::Driver => search.choose_driver(),
+        Library::Cudnn => search.choose_cudnn(),
+        _ => search.choose_from_toolkit(library, None),
+    };
+    let places = search.places(library);
+    let explanation = Explanation {
+        candidates: choice.candidates,
+        folders: places.list.iter().flat_map(|place| place.folders.clone()).collect(),
+        notes: places.notes.clone(),
+    };
+    let result =
+        choice.found.ok_or_else(|| search.failure(library, &explanation, &choice.refusals));
+    match &result {
+        Ok(found) => log::info!("{library} {} is {}", found.version, found.path.display()),
+        Err(error) => log::info!("{error}"),
+    }
+    (result, explanation)
+}

@@ -1,0 +1,343 @@
+//! Turns the search order into the folders that exist on this machine.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Search, glob, layouts, ld_config,
+    names::Name,
+    order::{self, Origin, Step},
+    system, values,
+};
+use crate::{Library, catalog::Companions};
+
+/// Folders that belong together, such as those of one toolkit or one Python environment.
+#[derive(Clone, Debug)]
+pub(super) struct Place {
+    pub(super) origin: Origin,
+    /// The same for the same step whichever library is sought. Lower comes first.
+    pub(super) rank: (usize, usize),
+    /// The folder or file that was named.
+    pub(super) root: PathBuf,
+    /// Empty if `root` is a file, which is then the only candidate.
+    pub(super) folders: Vec<PathBuf>,
+}
+
+/// The places for one library, and the settings that had to be ignored.
+#[derive(Default)]
+pub(super) struct Places {
+    pub(super) list: Vec<Place>,
+    pub(super) notes: Vec<String>,
+}
+
+struct Collector<'a> {
+    search: &'a Search<'a>,
+    library: Library,
+    rank: (usize, usize),
+    seen: HashSet<PathBuf>,
+    places: Places,
+}
+
+impl Search<'_> {
+    /// The path that the program or the user demands for `library`.
+    pub(super) fn demanded(&self, library: Library) -> Option<(Origin, PathBuf)> {
+        let variable = library.spec().variable;
+        if let Some(path) = self.session.paths.get(variable) {
+            return Some((Origin::Code, path.clone()));
+        }
+        let value = values::var(self.machine, variable).filter(|_| self.may_search(library))?;
+        Some((Origin::Override(variable), values::path(self.machine, &value)))
+    }
+
+    pub(super) fn may_search(&self, library: Library) -> bool {
+        !self.session.unsearched.contains(library.spec().variable)
+    }
+
+    pub(super) fn collect_places(&self, library: Library) -> Places {
+        let mut collector = Collector {
+            search: self,
+            library,
+            rank: (0, 0),
+            seen: HashSet::new(),
+            places: Places::default(),
+        };
+        if let Some((origin, path)) = self.demanded(library) {
+            collector.add_demanded(origin, &path);
+            return collector.places;
+        }
+        collector.rank = (1, 0);
+        collector.add_in_process();
+        if self.may_search(library) {
+            for (index, step) in order::steps(self.os(), library).enumerate() {
+                collector.rank = (index + 2, 0);
+                collector.add_step(step);
+            }
+        }
+        if self.machine.is_privileged() {
+            let note = "The environment is ignored, because this program is setuid or has \
+                        capabilities.";
+            collector.places.notes.push(note.into());
+        }
+        collector.places
+    }
+}
+
+/// Whether a file is bound to `library` by name, so that the two must come from one folder.
+fn is_relative_of(library: Library, name: &Name) -> bool {
+    match library.spec().companions {
+        Companions::Needs(other) | Companions::NeededBy(other) => name.is(other.name()),
+        Companions::Parts => name.stem.starts_with("cudnn_"),
+        Companions::Linked | Companions::Builtins => false,
+    }
+}
+
+impl Collector<'_> {
+    fn add(&mut self, origin: Origin, root: &Path, folders: Vec<PathBuf>) {
+        self.places.list.push(Place { origin, rank: self.rank, root: root.to_owned(), folders });
+        self.rank.1 += 1;
+    }
+
+    fn add_file(&mut self, origin: Origin, file: &Path) {
+        self.add(origin, file, Vec::new());
+    }
+
+    fn add_folder(&mut self, origin: Origin, folder: &Path) {
+        let machine = self.search.machine;
+        if machine.is_absolute(folder) && machine.is_folder(folder) {
+            self.add_tree(origin, folder, vec![folder.to_owned()]);
+        }
+    }
+
+    /// Leaves out folders that were met before, as `/lib` is under the name `/usr/lib`.
+    fn add_tree(&mut self, origin: Origin, root: &Path, mut folders: Vec<PathBuf>) {
+        let machine = self.search.machine;
+        folders.retain(|it| machine.real_path(it).is_some_and(|real| self.seen.insert(real)));
+        if !folders.is_empty() {
+            self.add(origin, root, folders);
+        }
+    }
+
+    fn add_root(&mut self, origin: Origin, root: &Path) {
+        self.add_tree(origin, root, layouts::below(self.search.machine, root));
+    }
+
+    /// Adds the install that `path` is the root of, or is a folder or a file in.
+    fn add_install(&mut self, origin: Origin, path: &Path) {
+        let machine = self.search.machine;
+        let folder = if machine.is_folder(path) { path } else { path.parent().unwrap_or(path) };
+        self.add_root(origin, folder);
+        for root in layouts::around(machine, folder) {
+            self.add_root(origin, &root);
+        }
+    }
+
+    fn note(&mut self, origin: Origin, path: &Path, fault: &str) {
+        self.places.notes.push(format!("{origin} names {}, which {fault}.", path.display()));
+    }
+
+    fn is_absolute(&mut self, origin: Origin, path: &Path) -> bool {
+        let is_absolute = self.search.machine.is_absolute(path);
+        if !is_absolute {
+            self.note(origin, path, "is ignored because it is not an absolute path");
+        }
+        is_absolute
+    }
+
+    fn exists(&mut self, origin: Origin, path: &Path) -> bool {
+        let exists = self.search.machine.real_path(path).is_some();
+        if !exists {
+            self.note(origin, path, "does not exist");
+        }
+        exists
+    }
+
+    /// The absolute paths in a variable. A relative one would depend on the current folder.
+    fn entries(&mut self, variable: &'static str) -> Vec<PathBuf> {
+        let mut paths = values::paths(self.search.machine, variable);
+        if let Some(first_ignored) = paths.get(values::MOST_ENTRIES) {
+            let fault = format!("is ignored with all else past entry {}", values::MOST_ENTRIES);
+            self.note(Origin::Variable(variable), first_ignored, &fault);
+            paths.truncate(values::MOST_ENTRIES);
+        }
+        paths.retain(|path| self.is_absolute(Origin::Variable(variable), path));
+        paths
+    }
+
+    fn add_demanded(&mut self, origin: Origin, path: &Path) {
+        if !self.is_absolute(origin, path) || !self.exists(origin, path) {
+            return;
+        }
+        let is_relative =
+            Name::of(self.search.os(), path).is_some_and(|it| is_relative_of(self.library, &it));
+        match path.parent() {
+            _ if self.search.machine.is_folder(path) => self.add_install(origin, path),
+            Some(folder) if is_relative => self.add_folder(origin, folder),
+            _ => self.add_file(origin, path),
+        }
+        // The surroundings serve to find the library, not to replace a faulty copy.
+        let holds_a_copy = |place| !self.search.files_at(place, self.library).is_empty();
+        if let Some(nearest) = self.places.list.iter().position(holds_a_copy) {
+            self.places.list.truncate(nearest + 1);
+        }
+    }
+
+    fn add_in_process(&mut self) {
+        let loaded = self.search.in_process();
+        for file in
+            loaded.iter().filter(|file| file.name.is(self.library.name())).collect::<Vec<_>>()
+        {
+            self.add_file(Origin::InProcess, &file.path);
+        }
+        for file in &loaded {
+            if let Some(folder) = file.path.parent()
+                && is_relative_of(self.library, &file.name)
+            {
+                // The folder may hold other majors, which nothing binds this process to.
+                let siblings = self.search.libraries_in(folder);
+                let same = |it: &&super::files::File| it.name.major() == file.name.major();
+                for sibling in siblings.iter().filter(same) {
+                    if sibling.name.is(self.library.name()) {
+                        self.add_file(Origin::InProcess, &sibling.path);
+                    }
+                }
+            }
+        }
+    }
+
+    fn matching(&self, patterns: &[&str]) -> Vec<PathBuf> {
+        let machine = self.search.machine;
+        let expand = |pattern: &&str| {
+            let (start, rest) = pattern.split_once('/').unwrap_or((pattern, ""));
+            let root = match start.strip_prefix('$') {
+                Some(variable) => values::absolute_path(machine, variable)?,
+                None => PathBuf::from("/"),
+            };
+            Some(glob::folders(machine, &root, &[rest]))
+        };
+        patterns.iter().filter_map(expand).flatten().collect()
+    }
+
+    /// A hard link could put a privileged program in a folder of the user's choosing.
+    fn executable(&self) -> Option<PathBuf> {
+        self.search.machine.executable().filter(|_| !self.search.machine.is_privileged())
+    }
+
+    fn add_step(&mut self, step: Step) {
+        let machine = self.search.machine;
+        match step {
+            Step::RootsOf(library, _) if library != self.library => {}
+            Step::Roots(variable) | Step::RootsOf(_, variable) => {
+                for path in self.entries(variable) {
+                    if self.exists(Origin::Variable(variable), &path) {
+                        self.add_install(Origin::Variable(variable), &path);
+                    }
+                }
+            }
+            Step::SearchPath(variable) => {
+                for folder in self.entries(variable) {
+                    self.add_folder(Origin::Variable(variable), &folder);
+                }
+            }
+            Step::BelowSearchPath(variable) => {
+                for folder in self.quiet_entries(variable) {
+                    let folders = layouts::just_below(machine, &folder);
+                    self.add_tree(Origin::Variable(variable), &folder, folders);
+                }
+            }
+            Step::ToolkitsOnPath => {
+                // Going by the name spares a look into every entry, which is slow under WSL.
+                let is_toolkit =
+                    |it: &PathBuf| it.to_string_lossy().to_lowercase().contains("cuda");
+                for folder in self.quiet_entries("PATH").into_iter().filter(is_toolkit) {
+                    if machine.real_path(&folder.join("nvcc")).is_some() {
+                        self.add_install(Origin::Usual("the nvcc on PATH"), &folder);
+                    }
+                }
+            }
+            Step::BesideExecutable => {
+                if let Some(folder) = self.executable().as_deref().and_then(Path::parent) {
+                    let bundled =
+                        ["", "lib", "nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/x86_64"];
+                    let folders = glob::folders(machine, folder, &bundled);
+                    self.add_tree(Origin::BesideExecutable, folder, folders);
+                }
+            }
+            Step::RunPath => {
+                let Some(program) = self.executable() else { return };
+                for entry in machine.header(&program).unwrap_or_default().run_path {
+                    let inside =
+                        ["$ORIGIN", "${ORIGIN}"].iter().find_map(|it| entry.strip_prefix(it));
+                    let folder = match inside {
+                        Some(rest) => program.with_file_name(rest.trim_start_matches('/')),
+                        None => entry.into(),
+                    };
+                    self.add_folder(Origin::RunPath, &folder);
+                }
+            }
+            Step::LoaderConfiguration => {
+                for folder in ld_config::folders(machine) {
+                    self.add_folder(Origin::Usual("the system loader's configuration"), &folder);
+                }
+            }
+            Step::Folders(origin, patterns) => {
+                for folder in self.matching(patterns) {
+                    self.add_folder(origin, &folder);
+                }
+            }
+            Step::Installs(description, patterns) => {
+                for root in self.matching(patterns) {
+                    self.add_root(Origin::Usual(description), &root);
+                }
+            }
+            Step::WslMount if system::is_wsl(machine) => {
+                self.add_folder(order::WSL_MOUNT, Path::new("/usr/lib/wsl/lib"));
+            }
+            Step::WslMount => {}
+            Step::WindowsDriver => {
+                let file = machine.system_folder().map(|folder| folder.join("nvcuda.dll"));
+                if let Some(file) = file.filter(|file| machine.real_path(file).is_some()) {
+                    self.add_file(Origin::Usual("the system folder"), &file);
+                }
+            }
+            Step::Setup => {
+                let Some(folder) = values::setup_folder(machine) else { return };
+                for root in glob::folders(machine, &folder, &["#"]) {
+                    self.add_root(Origin::Usual("cutwater setup"), &root);
+                }
+            }
+            Step::Neighbours => {
+                for path in self.neighbours() {
+                    self.add_install(Origin::Usual("the install of another CUDA library"), &path);
+                }
+            }
+        }
+    }
+
+    /// For a variable whose faults another step reports.
+    fn quiet_entries(&mut self, variable: &'static str) -> Vec<PathBuf> {
+        let reported = self.places.notes.len();
+        let entries = self.entries(variable);
+        self.places.notes.truncate(reported);
+        entries
+    }
+
+    fn neighbours(&mut self) -> Vec<PathBuf> {
+        let search = self.search;
+        let mut paths = Vec::new();
+        for &library in Library::ALL.iter().filter(|&&it| it != Library::Driver) {
+            paths.extend(search.demanded(library).map(|(_, path)| path));
+            let loaded = search.in_process().into_iter().filter(|it| it.name.is(library.name()));
+            paths.extend(loaded.map(|file| file.path));
+        }
+        for step in order::steps(search.os(), self.library) {
+            if let Step::RootsOf(_, variable) = step {
+                paths.extend(self.quiet_entries(variable));
+            }
+        }
+        paths.retain(|it| search.machine.is_absolute(it) && search.machine.real_path(it).is_some());
+        paths.dedup_by(|a, b| a == b || (!search.machine.is_folder(a) && a.parent() == b.parent()));
+        paths
+    }
+}

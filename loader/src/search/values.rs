@@ -1,0 +1,73 @@
+//! Environment variables, read as people type them.
+
+use std::{
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+};
+
+use crate::machine::{Machine, Os};
+
+/// Entries of a variable past this many are ignored.
+pub(super) const MOST_ENTRIES: usize = 1024;
+
+/// Changes whenever an older loader could misread what `cutwater setup` writes.
+const SETUP_FORMAT: &str = "v1";
+
+/// Removes what shells, `.env` files and Windows' `set` leave around a value.
+fn trim(value: &OsStr) -> &OsStr {
+    let is_packaging = |it: char| it.is_whitespace() || matches!(it, '"' | '\'' | '\u{feff}');
+    value.to_str().map_or(value, |text| text.trim_matches(is_packaging).as_ref())
+}
+
+/// `None` if it is unset or blank, or if the process must not trust its environment.
+pub(super) fn var(machine: &dyn Machine, name: &str) -> Option<OsString> {
+    let value = machine.var(name).filter(|_| !machine.is_privileged())?;
+    (!trim(&value).is_empty()).then_some(value)
+}
+
+/// The path that a value stands for. It may be relative, and may not exist.
+pub(super) fn path(machine: &dyn Machine, value: &OsStr) -> PathBuf {
+    let trimmed = Path::new(trim(value));
+    // A real name may end with a space or a quote.
+    if trimmed != value && machine.is_absolute(value.as_ref()) && machine.is_folder(value.as_ref())
+    {
+        return value.into();
+    }
+    // A shell leaves `~` alone inside quotes.
+    let home = || var(machine, "HOME").or_else(|| var(machine, "USERPROFILE"));
+    match trimmed.strip_prefix("~").ok().and_then(|rest| Some((home()?, rest))) {
+        Some((home, rest)) => Path::new(trim(&home)).join(rest).components().collect(),
+        None => trimmed.components().collect(),
+    }
+}
+
+/// The paths in a variable. Those meant for one path often hold a list too, after the common
+/// `CUDA_HOME=$CUDA_HOME:/usr/local/cuda`.
+pub(super) fn paths(machine: &dyn Machine, name: &str) -> Vec<PathBuf> {
+    let Some(value) = var(machine, name) else { return Vec::new() };
+    let whole = path(machine, &value);
+    if machine.is_absolute(&whole) && machine.is_folder(&whole) {
+        return vec![whole];
+    }
+    let entries = machine.split_paths(&value);
+    let entries = entries.iter().map(|entry| path(machine, entry.as_os_str()));
+    entries.filter(|entry| !entry.as_os_str().is_empty()).take(MOST_ENTRIES + 1).collect()
+}
+
+/// The one path in a variable, if it is absolute.
+pub(super) fn absolute_path(machine: &dyn Machine, name: &str) -> Option<PathBuf> {
+    Some(path(machine, &var(machine, name)?)).filter(|path| machine.is_absolute(path))
+}
+
+pub(crate) fn setup_folder(machine: &dyn Machine) -> Option<PathBuf> {
+    let folder = |name| absolute_path(machine, name);
+    let home = match (var(machine, "CUTWATER_HOME"), machine.platform().os) {
+        (Some(_), _) => folder("CUTWATER_HOME")?,
+        (None, Os::Windows) => folder("LOCALAPPDATA")?.join("cutwater"),
+        (None, Os::Linux) => folder("XDG_DATA_HOME")
+            .or_else(|| Some(folder("HOME")?.join(".local/share")))?
+            .join("cutwater"),
+    };
+    // On a cluster, machines of both kinds can share one home folder.
+    Some(home.join(SETUP_FORMAT).join(machine.platform().arch))
+}
