@@ -1,0 +1,3 @@
+#pragma once
+/* The real class is a 16-bit value with methods, and is only passed by pointer. */
+typedef unsigned short __nv_bfloat16;

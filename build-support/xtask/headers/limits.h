@@ -1,0 +1,2 @@
+#pragma once
+/* The headers include this, but use none of it in a declaration. */

@@ -1,0 +1,3 @@
+#pragma once
+float fabsf(float), sqrtf(float);
+double fabs(double), sqrt(double);

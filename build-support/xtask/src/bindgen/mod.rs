@@ -1,0 +1,113 @@
+//! Generates the sys crates from the headers in NVIDIA's pinned wheels.
+
+mod render;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use bindgen::{EnumVariation, Formatter};
+
+use crate::{generated::Output, process, wheels::Generation};
+
+/// What one sys crate is made from.
+struct Bindings {
+    folder: &'static str,
+    headers: &'static [&'static str],
+    /// The files whose declarations belong to the crate, as a pattern.
+    own_files: &'static str,
+    clang_arguments: &'static [&'static str],
+    status: &'static str,
+    /// Function name prefixes with the library that exports them; the first match counts.
+    libraries: &'static [(&'static str, &'static str)],
+}
+
+const CRATES: [Bindings; 4] = [
+    Bindings {
+        folder: "cuda-sys",
+        headers: &[
+            "cuda.h",
+            "cudaProfiler.h",
+            "cudaGL.h",
+            "cudaEGL.h",
+            "vdpau/vdpau.h",
+            "cudaVDPAU.h",
+        ],
+        own_files: r"cuda(Profiler|GL|EGL|VDPAU)?\.h",
+        // Declares every version of every function under its exported name.
+        clang_arguments: &["-D__CUDA_API_VERSION_INTERNAL", "-D__CUDA_API_VERSION_INTERNAL_ODR"],
+        status: "cudaError_enum",
+        libraries: &[("cu", "Driver")],
+    },
+    Bindings {
+        folder: "nvrtc/sys",
+        headers: &["nvrtc.h"],
+        own_files: r"nvrtc\.h",
+        clang_arguments: &[],
+        status: "nvrtcResult",
+        libraries: &[("nvrtc", "Nvrtc")],
+    },
+    Bindings {
+        folder: "cublas/sys",
+        headers: &["cublas_v2.h", "cublasXt.h", "cublasLt.h"],
+        own_files: r"cublas(_v2|_api|Xt|Lt)\.h",
+        // The half-precision functions are declared for C++ only.
+        clang_arguments: &["-xc++"],
+        status: "cublasStatus_t",
+        libraries: &[("cublasLt", "CublasLt"), ("cublas", "Cublas")],
+    },
+    Bindings {
+        folder: "cudnn/sys",
+        headers: &["cudnn.h"],
+        own_files: r"cudnn\w*\.h",
+        clang_arguments: &[],
+        status: "cudnnStatus_t",
+        libraries: &[("cudnn", "Cudnn")],
+    },
+];
+
+/// Handles that every library shares with the driver, so that they pass between crates uncast.
+const DRIVER_HANDLES: [&str; 2] = ["CUstream_st", "CUgraph_st"];
+
+pub(crate) fn run(output: &Output) -> Result<()> {
+    let wheels = Generation::Cu13.install()?.join("nvidia");
+    for bindings in &CRATES {
+        let rendered = render::split(&bindings.translate(&wheels)?, bindings.libraries)?;
+        let folder = format!("{}/src/generated", bindings.folder);
+        output.store(&format!("{folder}/types.rs"), &rendered.types, "bindgen")?;
+        output.store(&format!("{folder}/functions.rs"), &rendered.functions, "bindgen")?;
+    }
+    Ok(())
+}
+
+impl Bindings {
+    fn translate(&self, wheels: &Path) -> Result<String> {
+        let includes: String = self.headers.iter().map(|h| format!("#include <{h}>\n")).collect();
+        // Stand-ins replace the system's headers, which makes the output the same on every
+        // 64-bit platform.
+        let stand_ins = process::root().join("build-support/xtask/headers");
+        let folders = [stand_ins, wheels.join("cu13/include"), wheels.join("cudnn/include")];
+        let mut builder = bindgen::builder()
+            .header_contents("all.h", &includes)
+            .detect_include_paths(false)
+            .clang_args(["--target=x86_64-unknown-linux-gnu", "-ffreestanding", "-nostdinc"])
+            .clang_args(folders.iter().map(|folder| format!("-I{}", folder.display())))
+            .clang_args(self.clang_arguments)
+            .allowlist_file(format!(r".*[/\\]{}", self.own_files))
+            .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: false })
+            .must_use_type(self.status)
+            .derive_default(true)
+            .generate_comments(false)
+            .use_core()
+            .rust_target(bindgen::RustTarget::stable(85, 0).map_err(|error| anyhow!("{error}"))?)
+            .formatter(Formatter::None);
+        if self.folder != "cuda-sys" {
+            builder = DRIVER_HANDLES.into_iter().fold(builder, bindgen::Builder::blocklist_type);
+        }
+        // bindgen panics when it finds no libclang.
+        let generated =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| builder.generate())).map_err(
+                |_| anyhow!("bindgen needs libclang; on Debian: apt install libclang-dev"),
+            )?;
+        Ok(generated.with_context(|| format!("cannot translate {:?}", self.headers))?.to_string())
+    }
+}
