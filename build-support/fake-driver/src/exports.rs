@@ -1,0 +1,189 @@
+//! The driver's functions, over [`Gpu`].
+#![allow(unsafe_code, non_snake_case, clippy::too_many_arguments)]
+
+use std::{
+    cell::Cell,
+    ffi::{CStr, c_char, c_void},
+    ptr::{self, NonNull, without_provenance_mut as handle},
+};
+
+use cutwater_cuda_sys::{self as sys, loader::Version, *};
+
+use crate::{
+    VERSION,
+    gpu::{Gpu, Outcome, context_of, owner},
+    gpus,
+};
+
+thread_local!(static CURRENT: Cell<usize> = const { Cell::new(0) });
+
+fn status(outcome: Outcome) -> CUresult {
+    outcome.err().unwrap_or(CUresult::CUDA_SUCCESS)
+}
+
+/// Runs a call that needs no context.
+fn anywhere(call: impl FnOnce() -> Outcome) -> Outcome {
+    call()
+}
+
+/// Runs a call on the GPU of the current context.
+fn on_current(function: &'static str, call: impl FnOnce(&mut Gpu) -> Outcome) -> Outcome {
+    // Gives other threads their chance between any two calls.
+    std::thread::yield_now();
+    let ordinal = owner(CURRENT.get()).ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
+    let gpu = &mut gpus()[ordinal];
+    gpu.begin(function)?;
+    call(gpu)
+}
+
+/// Defines the exports with the CUDA version that brought each. A body after `|gpu|` needs a
+/// current context.
+macro_rules! exports {
+    ($($major:literal $minor:literal fn $name:ident($($argument:ident: $type:ty),*) $(|$gpu:ident|)? $body:block)*) => {
+        $(unsafe extern "C" fn $name($($argument: $type),*) -> CUresult {
+            const _MATCHES_THE_BINDING: unsafe fn($($type),*) -> Result<CUresult, loader::Error> = sys::$name;
+            // SAFETY: a body uses its pointers only as the real function does, so the caller's
+            // promises to the driver cover it.
+            #[allow(unused_unsafe, unused_variables)]
+            status(unsafe { exports!(@body $name $($gpu)? $body) })
+        })*
+
+        pub(crate) fn resolve(name: &CStr) -> Option<NonNull<c_void>> {
+            let (since, address) = match name.to_str().ok()? {
+                $(stringify!($name) => (Version::new($major, $minor, 0), $name as *mut c_void),)*
+                _ => return None,
+            };
+            NonNull::new(address).filter(|_| VERSION.get().is_some_and(|version| *version >= since))
+        }
+    };
+    (@body $name:ident $body:block) => { anywhere(|| { $body; Ok(()) }) };
+    (@body $name:ident $gpu:ident $body:block) => { on_current(stringify!($name), |$gpu| { $body; Ok(()) }) };
+}
+
+exports! {
+    11 0 fn cuInit(_flags: u32) {}
+    11 0 fn cuGetErrorName(code: CUresult, text: *mut *const c_char) {
+        if code.0 > CUresult::CUDA_ERROR_UNKNOWN.0 {
+            return Err(CUresult::CUDA_ERROR_INVALID_VALUE);
+        }
+        *text = c"CUDA_ERROR".as_ptr()
+    }
+    11 0 fn cuDeviceGetCount(count: *mut i32) { *count = gpus().len() as i32 }
+    11 0 fn cuDeviceGet(device: *mut CUdevice, ordinal: i32) { *device = ordinal }
+    11 0 fn cuDeviceGetName(name: *mut c_char, _size: i32, _device: CUdevice) {
+        ptr::copy(c"Fake".as_ptr(), name, 5)
+    }
+    11 0 fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice) {
+        *bytes = gpus()[device as usize].model.memory
+    }
+    11 0 fn cuDeviceGetAttribute(value: *mut i32, which: CUdevice_attribute, device: CUdevice) {
+        *value = match which {
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED => {
+                resolve(c"cuMemPoolCreate").ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?;
+                gpus()[device as usize].model.pools.into()
+            }
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 8,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => 0,
+            _ => 1024,
+        }
+    }
+
+    11 0 fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) {
+        *context = handle(context_of(device as usize))
+    }
+    11 0 fn cuDevicePrimaryCtxRelease_v2(_device: CUdevice) {}
+    11 0 fn cuCtxGetCurrent(context: *mut CUcontext) { *context = handle(CURRENT.get()) }
+    11 0 fn cuCtxSetCurrent(context: CUcontext) { CURRENT.set(context.addr()) }
+    11 0 fn cuCtxGetDevice(device: *mut CUdevice) |_gpu| {
+        *device = owner(CURRENT.get()).unwrap_or_default() as CUdevice
+    }
+
+    11 0 fn cuStreamCreate(stream: *mut CUstream, _flags: u32) |gpu| {
+        *stream = handle(gpu.create_stream())
+    }
+    11 0 fn cuStreamDestroy_v2(stream: CUstream) |gpu| { gpu.destroy_stream(stream.addr())? }
+    11 0 fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) {
+        *context = handle(owner(stream.addr()).map_or(CURRENT.get(), context_of))
+    }
+    11 0 fn cuStreamSynchronize(stream: CUstream) |gpu| {
+        let work = gpu.stream_clock(stream.addr())?;
+        gpu.finish(&work)
+    }
+    11 0 fn cuStreamQuery(stream: CUstream) |gpu| {
+        let work = gpu.stream_clock(stream.addr())?;
+        gpu.query(&work)?
+    }
+    11 0 fn cuStreamWaitEvent(stream: CUstream, event: CUevent, _flags: u32) |gpu| {
+        gpu.wait(stream.addr(), event.addr())?
+    }
+
+    11 0 fn cuEventCreate(event: *mut CUevent, _flags: u32) |gpu| { *event = handle(gpu.create_event()) }
+    11 0 fn cuEventDestroy_v2(event: CUevent) |gpu| { gpu.destroy_event(event.addr())? }
+    11 0 fn cuEventRecord(event: CUevent, stream: CUstream) |gpu| { gpu.record(event.addr(), stream.addr())? }
+    11 0 fn cuEventSynchronize(event: CUevent) |gpu| {
+        let work = gpu.event_clock(event.addr())?;
+        gpu.finish(&work)
+    }
+    11 0 fn cuEventQuery(event: CUevent) |gpu| {
+        let work = gpu.event_clock(event.addr())?;
+        gpu.query(&work)?
+    }
+
+    11 0 fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) |gpu| {
+        (*free, *total) = (gpu.model.memory - gpu.used_memory, gpu.model.memory)
+    }
+    11 0 fn cuMemAlloc_v2(address: *mut u64, bytes: usize) |gpu| { *address = gpu.allocate(bytes, None)? }
+    11 0 fn cuMemFree_v2(address: u64) |gpu| { gpu.free(address, None)? }
+    11 2 fn cuMemPoolCreate(pool: *mut CUmemoryPool, _properties: *const CUmemPoolProps) |gpu| {
+        *pool = handle(gpu.new_handle())
+    }
+    11 2 fn cuMemPoolSetAttribute(_pool: CUmemoryPool, _which: CUmemPool_attribute, _value: *mut c_void) |_gpu| {}
+    11 2 fn cuMemPoolTrimTo(_pool: CUmemoryPool, _bytes: usize) |_gpu| {}
+    11 2 fn cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, _pool: CUmemoryPool, stream: CUstream) |gpu| {
+        *address = gpu.allocate(bytes, Some(stream.addr()))?
+    }
+    11 2 fn cuMemFreeAsync(address: u64, stream: CUstream) |gpu| { gpu.free(address, Some(stream.addr()))? }
+
+    11 0 fn cuMemsetD8Async(address: u64, _value: u8, bytes: usize, stream: CUstream) |gpu| {
+        gpu.run(stream.addr(), &[(address, bytes as u64, true)])?
+    }
+    11 0 fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: CUstream) |gpu| {
+        gpu.run(stream.addr(), &[(from, bytes as u64, false), (to, bytes as u64, true)])?
+    }
+    11 0 fn cuMemcpyHtoDAsync_v2(to: u64, _from: *const c_void, bytes: usize, stream: CUstream) |gpu| {
+        gpu.copy_with_host(stream.addr(), (to, bytes as u64, true))?
+    }
+    11 0 fn cuMemcpyDtoHAsync_v2(_to: *mut c_void, from: u64, bytes: usize, stream: CUstream) |gpu| {
+        gpu.copy_with_host(stream.addr(), (from, bytes as u64, false))?
+    }
+
+    11 0 fn cuModuleLoadDataEx(
+        module: *mut CUmodule, _image: *const c_void, _count: u32, _options: *mut CUjit_option,
+        _values: *mut *mut c_void
+    ) |gpu| {
+        *module = handle(gpu.load_module())
+    }
+    11 0 fn cuModuleUnload(module: CUmodule) |gpu| { gpu.unload_module(module.addr())? }
+    11 0 fn cuModuleGetFunction(kernel: *mut CUfunction, module: CUmodule, name: *const c_char) |gpu| {
+        *kernel = handle(gpu.find_kernel(module.addr(), CStr::from_ptr(name).to_string_lossy().into())?)
+    }
+    12 4 fn cuFuncGetParamInfo(kernel: CUfunction, index: usize, _offset: *mut usize, size: *mut usize) |gpu| {
+        let signature = gpu.signature(kernel.addr())?;
+        let mut sizes = signature.chars().flat_map(|kind| if kind == '4' { &[4][..] } else { &[8, 8] });
+        *size = *sizes.nth(index).ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?
+    }
+    11 0 fn cuLaunchKernel(
+        kernel: CUfunction, _x: u32, _y: u32, _z: u32, _tx: u32, _ty: u32, _tz: u32, _shared: u32,
+        stream: CUstream, parameters: *mut *mut c_void, _extra: *mut *mut c_void
+    ) |gpu| {
+        let (mut touches, mut next) = (Vec::new(), parameters.cast::<*const u64>());
+        for kind in gpu.signature(kernel.addr())?.chars() {
+            if kind != '4' {
+                touches.push(((*next).read_unaligned(), (*next.add(1)).read_unaligned(), kind == 'w'));
+                next = next.add(1);
+            }
+            next = next.add(1);
+        }
+        gpu.launch(kernel.addr(), stream.addr(), &touches)?
+    }
+}

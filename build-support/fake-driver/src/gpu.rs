@@ -1,0 +1,296 @@
+//! The state of one fake GPU, and the rules that it checks.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
+
+use cutwater_cuda_sys::CUresult;
+
+use crate::{
+    Live, Model,
+    clock::{Clock, Moment},
+};
+
+pub(crate) type Outcome<T = ()> = Result<T, CUresult>;
+
+/// Handles and addresses carry their GPU's number above this bit, and are never reused.
+const GPU_SHIFT: u32 = 48;
+
+/// The GPU that a handle or an address belongs to.
+pub(crate) fn owner(handle: usize) -> Option<usize> {
+    (handle >> GPU_SHIFT).checked_sub(1)
+}
+
+pub(crate) fn context_of(ordinal: usize) -> usize {
+    (ordinal + 1) << GPU_SHIFT
+}
+
+struct Stream {
+    number: usize,
+    clock: Clock,
+}
+
+struct Touch {
+    bytes: Range<u64>,
+    writes: bool,
+    moment: Moment,
+}
+
+struct Allocation {
+    bytes: Range<u64>,
+    touches: Vec<Touch>,
+}
+
+pub(crate) struct Gpu {
+    pub(crate) model: Model,
+    pub(crate) violations: Vec<String>,
+    pub(crate) trace: Option<Vec<&'static str>>,
+    pub(crate) planned_failure: Option<(usize, CUresult)>,
+    pub(crate) failed_call: Option<&'static str>,
+    pub(crate) lost: bool,
+    pub(crate) used_memory: usize,
+    last_handle: usize,
+    streams_made: usize,
+    /// The work that the host has waited for.
+    finished: Clock,
+    host_copies: Vec<Moment>,
+    streams: HashMap<usize, Stream>,
+    events: HashMap<usize, Clock>,
+    allocations: BTreeMap<u64, Allocation>,
+    /// The launches of each module.
+    modules: HashMap<usize, Vec<Moment>>,
+    /// The module and the signature of each kernel.
+    kernels: HashMap<usize, (usize, String)>,
+}
+
+impl Gpu {
+    pub(crate) fn new(ordinal: usize, model: Model) -> Self {
+        Self {
+            model,
+            violations: Vec::new(),
+            trace: None,
+            planned_failure: None,
+            failed_call: None,
+            lost: false,
+            used_memory: 0,
+            last_handle: context_of(ordinal),
+            streams_made: 0,
+            finished: Clock::default(),
+            host_copies: Vec::new(),
+            streams: HashMap::new(),
+            events: HashMap::new(),
+            allocations: BTreeMap::new(),
+            modules: HashMap::new(),
+            kernels: HashMap::new(),
+        }
+    }
+
+    pub(crate) fn live(&self) -> Live {
+        Live {
+            allocations: self.allocations.len(),
+            streams: self.streams.len(),
+            events: self.events.len(),
+            modules: self.modules.len(),
+        }
+    }
+
+    /// Notes a call, and fails it if a test asked for that.
+    pub(crate) fn begin(&mut self, function: &'static str) -> Outcome {
+        self.trace.iter_mut().for_each(|trace| trace.push(function));
+        match &mut self.planned_failure {
+            _ if self.lost => return Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS),
+            &mut Some((0, status)) => {
+                (self.planned_failure, self.failed_call) = (None, Some(function));
+                // A real wait fails only by reporting a fault of the work that it waited for.
+                self.lost = function.ends_with("Synchronize");
+                return Err(status);
+            }
+            Some((skipped, _)) => *skipped -= 1,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn misuse<T>(&mut self, violation: String) -> Outcome<T> {
+        self.violations.push(violation);
+        Err(CUresult::CUDA_ERROR_INVALID_VALUE)
+    }
+
+    fn dead<T>(&mut self, what: &str, handle: usize) -> Outcome<T> {
+        self.misuse(format!("{what} {handle:#x} is destroyed, or is not of the current context"))
+    }
+
+    pub(crate) fn new_handle(&mut self) -> usize {
+        self.last_handle += 256;
+        self.last_handle
+    }
+
+    pub(crate) fn create_stream(&mut self) -> usize {
+        let handle = self.new_handle();
+        self.streams.insert(handle, Stream { number: self.streams_made, clock: Clock::default() });
+        self.streams_made += 1;
+        handle
+    }
+
+    pub(crate) fn destroy_stream(&mut self, stream: usize) -> Outcome {
+        self.streams.remove(&stream).map_or_else(|| self.dead("stream", stream), |_| Ok(()))
+    }
+
+    /// All that comes before the next work on `stream`.
+    pub(crate) fn stream_clock(&mut self, stream: usize) -> Outcome<Clock> {
+        let Some(state) = self.streams.get_mut(&stream) else { return self.dead("stream", stream) };
+        state.clock.join(&self.finished);
+        Ok(state.clock.clone())
+    }
+
+    pub(crate) fn create_event(&mut self) -> usize {
+        let handle = self.new_handle();
+        self.events.insert(handle, Clock::default());
+        handle
+    }
+
+    pub(crate) fn destroy_event(&mut self, event: usize) -> Outcome {
+        self.events.remove(&event).map_or_else(|| self.dead("event", event), |_| Ok(()))
+    }
+
+    pub(crate) fn event_clock(&mut self, event: usize) -> Outcome<Clock> {
+        self.events.get(&event).cloned().map_or_else(|| self.dead("event", event), Ok)
+    }
+
+    pub(crate) fn record(&mut self, event: usize, stream: usize) -> Outcome {
+        self.event_clock(event)?;
+        let clock = self.stream_clock(stream)?;
+        self.events.insert(event, clock);
+        Ok(())
+    }
+
+    pub(crate) fn wait(&mut self, stream: usize, event: usize) -> Outcome {
+        let mut clock = self.stream_clock(stream)?;
+        clock.join(&self.event_clock(event)?);
+        self.streams.entry(stream).and_modify(|state| state.clock = clock);
+        Ok(())
+    }
+
+    pub(crate) fn finish(&mut self, work: &Clock) {
+        self.finished.join(work);
+        self.host_copies.retain(|&copy| !self.finished.covers(copy));
+    }
+
+    pub(crate) fn query(&self, work: &Clock) -> Outcome {
+        if self.finished.covers_all(work) { Ok(()) } else { Err(CUresult::CUDA_ERROR_NOT_READY) }
+    }
+
+    /// Queues one piece of work that touches these addresses for these sizes, and writes or not.
+    pub(crate) fn run(&mut self, stream: usize, touches: &[(u64, u64, bool)]) -> Outcome<Moment> {
+        let before = self.stream_clock(stream)?;
+        let state = self.streams.get_mut(&stream).expect("checked above");
+        let moment = state.clock.tick(state.number);
+        for &(address, size, writes) in touches.iter().filter(|touch| touch.1 > 0) {
+            let bytes = address..address + size;
+            let home = self.allocations.range_mut(..=address).next_back();
+            let Some((_, home)) = home.filter(|(_, home)| bytes.end <= home.bytes.end) else {
+                return self.misuse(format!("{bytes:#x?} is freed or out of bounds"));
+            };
+            let race = home.touches.iter().find(|earlier| {
+                let overlaps = earlier.bytes.start < bytes.end && bytes.start < earlier.bytes.end;
+                overlaps && (writes || earlier.writes) && !before.covers(earlier.moment)
+            });
+            if let Some(earlier) = race {
+                self.violations
+                    .push(format!("race on {bytes:x?}: {:?} and {moment:?}", earlier.moment));
+            }
+            // Whatever would race with a touch that this one follows and hides races with this one.
+            home.touches.retain(|earlier| {
+                let hidden = bytes.start <= earlier.bytes.start && earlier.bytes.end <= bytes.end;
+                !(hidden && (writes || !earlier.writes) && before.covers(earlier.moment))
+            });
+            home.touches.push(Touch { bytes, writes, moment });
+        }
+        Ok(moment)
+    }
+
+    pub(crate) fn copy_with_host(&mut self, stream: usize, touch: (u64, u64, bool)) -> Outcome {
+        let moment = self.run(stream, &[touch])?;
+        self.host_copies.push(moment);
+        Ok(())
+    }
+
+    pub(crate) fn has_unfinished_host_copy(&self) -> bool {
+        !self.lost && !self.host_copies.is_empty()
+    }
+
+    /// Allocates in the order of `stream`, or at once.
+    pub(crate) fn allocate(&mut self, size: usize, stream: Option<usize>) -> Outcome<u64> {
+        if size == 0 {
+            return self.misuse("an allocation of no bytes".into());
+        }
+        if size > self.model.memory - self.used_memory {
+            return Err(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+        }
+        let address = self.new_handle() as u64;
+        self.last_handle += size.next_multiple_of(256);
+        self.used_memory += size;
+        let bytes = address..address + size as u64;
+        self.allocations.insert(address, Allocation { bytes, touches: Vec::new() });
+        stream.map(|stream| self.run(stream, &[(address, size as u64, true)])).transpose()?;
+        Ok(address)
+    }
+
+    /// Frees in the order of `stream`, or at once.
+    pub(crate) fn free(&mut self, address: u64, stream: Option<usize>) -> Outcome {
+        let before =
+            stream.map_or(Ok(self.finished.clone()), |stream| self.stream_clock(stream))?;
+        let Some(allocation) = self.allocations.remove(&address) else {
+            return self.misuse(format!("{address:#x} is freed twice or was never allocated"));
+        };
+        self.used_memory -= (allocation.bytes.end - address) as usize;
+        if !allocation.touches.iter().all(|touch| before.covers(touch.moment)) {
+            self.violations.push(format!("{address:#x} is freed while in use"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn load_module(&mut self) -> usize {
+        let handle = self.new_handle();
+        self.modules.insert(handle, Vec::new());
+        handle
+    }
+
+    pub(crate) fn unload_module(&mut self, module: usize) -> Outcome {
+        let Some(launches) = self.modules.remove(&module) else {
+            return self.dead("module", module);
+        };
+        if !launches.iter().all(|&launch| self.finished.covers(launch)) {
+            self.violations.push("a module is unloaded while its kernel runs".into());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn find_kernel(&mut self, module: usize, signature: String) -> Outcome<usize> {
+        if !signature.chars().all(|parameter| "rw4".contains(parameter)) {
+            return Err(CUresult::CUDA_ERROR_NOT_FOUND);
+        }
+        let handle = self.new_handle();
+        self.kernels.insert(handle, (module, signature));
+        Ok(handle)
+    }
+
+    pub(crate) fn signature(&mut self, kernel: usize) -> Outcome<String> {
+        match self.kernels.get(&kernel) {
+            Some((module, signature)) if self.modules.contains_key(module) => Ok(signature.clone()),
+            _ => self.dead("kernel", kernel),
+        }
+    }
+
+    pub(crate) fn launch(
+        &mut self,
+        kernel: usize,
+        stream: usize,
+        touches: &[(u64, u64, bool)],
+    ) -> Outcome {
+        let moment = self.run(stream, touches)?;
+        self.modules.entry(self.kernels[&kernel].0).or_default().push(moment);
+        Ok(())
+    }
+}

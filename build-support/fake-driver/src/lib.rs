@@ -1,0 +1,129 @@
+//! A CUDA driver that computes nothing and checks how it is used.
+//!
+//! It finds races with vector clocks, notices accesses out of bounds and after a free, counts
+//! handles and injects failures. Queued work never finishes until the host waits for it, so an
+//! ordering that holds only by luck is reported. Each test takes a GPU of its own.
+//!
+//! A kernel's name is its signature: each `r` is memory that it reads and each `w` memory that it
+//! writes, passed as an address and a size in bytes; each `4` is a value of four bytes.
+
+mod clock;
+mod exports;
+mod gpu;
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use cutwater_cuda_sys::{
+    CUresult,
+    loader::{self, Library, Version},
+};
+
+use crate::gpu::Gpu;
+
+static GPUS: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
+static VERSION: OnceLock<Version> = OnceLock::new();
+
+fn gpus() -> MutexGuard<'static, Vec<Gpu>> {
+    GPUS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Becomes this process's driver, without the functions that came after CUDA `major.minor`.
+/// The first call decides; [`FakeGpu::new`] asks for 13.0.
+#[allow(unsafe_code)]
+pub fn install(major: u32, minor: u32) {
+    VERSION.get_or_init(|| {
+        let version = Version::new(major, minor, 0);
+        // SAFETY: `exports` checks each function against the binding's signature, and none of
+        // them touches memory that the real one would not.
+        unsafe { loader::supply(Library::Driver, version, exports::resolve) }
+            .expect("no other driver is loaded in a test of the fake one");
+        version
+    });
+}
+
+/// What a [`FakeGpu`] is like.
+#[derive(Clone, Copy, Debug)]
+pub struct Model {
+    /// Whether it has stream-ordered memory pools.
+    pub pools: bool,
+    /// Its memory in bytes.
+    pub memory: usize,
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        Self { pools: true, memory: 64 << 30 }
+    }
+}
+
+/// The things that the driver has given out and not got back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is a count")]
+pub struct Live {
+    pub allocations: usize,
+    pub streams: usize,
+    pub events: usize,
+    pub modules: usize,
+}
+
+/// One test's GPU. Dropping it fails the test if the driver was misused.
+#[derive(Debug)]
+pub struct FakeGpu {
+    /// The number to open it by.
+    pub ordinal: usize,
+}
+
+impl FakeGpu {
+    /// Adds a GPU to the machine.
+    pub fn new(model: Model) -> Self {
+        install(13, 0);
+        let mut gpus = gpus();
+        let ordinal = gpus.len();
+        gpus.push(Gpu::new(ordinal, model));
+        Self { ordinal }
+    }
+
+    /// The misuses seen so far, which are then forgotten.
+    pub fn take_violations(&self) -> Vec<String> {
+        std::mem::take(&mut gpus()[self.ordinal].violations)
+    }
+
+    /// What has been given out and not got back.
+    pub fn live(&self) -> Live {
+        gpus()[self.ordinal].live()
+    }
+
+    /// Runs `work` and returns the driver functions that were called for this GPU meanwhile.
+    pub fn calls_during(&self, work: impl FnOnce()) -> Vec<&'static str> {
+        gpus()[self.ordinal].trace = Some(Vec::new());
+        work();
+        gpus()[self.ordinal].trace.take().unwrap_or_default()
+    }
+
+    /// Lets `skipped` calls pass, then fails one with `status`, without effect.
+    pub fn fail_call(&self, skipped: usize, status: CUresult) {
+        gpus()[self.ordinal].planned_failure = Some((skipped, status));
+    }
+
+    /// The function that [`fail_call`](Self::fail_call) hit, if any. None fails after this.
+    pub fn failed_call(&self) -> Option<&'static str> {
+        let gpu = &mut gpus()[self.ordinal];
+        gpu.planned_failure = None;
+        gpu.failed_call.take()
+    }
+
+    /// Fails every call from now on, as after a kernel's fault.
+    pub fn lose_context(&self) {
+        gpus()[self.ordinal].lost = true;
+    }
+}
+
+impl Drop for FakeGpu {
+    fn drop(&mut self) {
+        let mut violations = self.take_violations();
+        if gpus()[self.ordinal].has_unfinished_host_copy() {
+            violations.push("a copy may still be using host memory".into());
+        }
+        assert!(violations.is_empty() || std::thread::panicking(), "{violations:#?}");
+    }
+}

@@ -1,0 +1,9 @@
+//! Support for cutwater's own tests and benchmarks.
+
+mod harness;
+mod numbers;
+pub mod reference;
+
+pub use cutwater_loader::Library;
+pub use harness::{Need, Outcome, Suite, assert_refused};
+pub use numbers::{Expected, Float, random, random_indices};

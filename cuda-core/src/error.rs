@@ -1,0 +1,103 @@
+//! The one error type of all the safe crates.
+
+use std::{fmt, sync::Arc};
+
+use cutwater_loader::Library;
+
+/// The result of a fallible call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, with a message that names the call, the values and the remedy.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    status: Option<(Library, u32)>,
+    message: String,
+}
+
+/// What kind of failure an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No usable copy of a CUDA library was found.
+    LibraryMissing,
+    /// The driver is there, but the GPU asked for is not.
+    NoDevice,
+    /// This GPU or this version of a library cannot do what was asked.
+    Unsupported,
+    /// Device or host memory ran out. Nothing is lost, and a smaller request may succeed.
+    OutOfMemory,
+    /// The call was refused because of its arguments.
+    InvalidArgument,
+    /// Device code did not compile. The message holds the compiler's log.
+    CompileFailed,
+    /// A kernel faulted or the GPU failed. Only a new process can use the GPU again.
+    ContextLost,
+    /// Any other failure of a CUDA library; see [`Error::status`].
+    Other,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, status: Option<(Library, u32)>, message: String) -> Self {
+        Self(Arc::new(Details { kind, status, message }))
+    }
+
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The library that failed and the status code that it returned, if one did.
+    pub fn status(&self) -> Option<(Library, u32)> {
+        self.0.status
+    }
+}
+
+/// Makes an [`Error`] of the named kind from a format string.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::internal::error($crate::ErrorKind::$kind, None, format!($($message)+))
+    };
+}
+
+impl From<cutwater_loader::Error> for Error {
+    #[cold]
+    fn from(error: cutwater_loader::Error) -> Self {
+        let kind = match error.kind() {
+            cutwater_loader::ErrorKind::LibraryMissing => ErrorKind::LibraryMissing,
+            cutwater_loader::ErrorKind::SymbolMissing => ErrorKind::Unsupported,
+            _ => ErrorKind::InvalidArgument,
+        };
+        Self::new(kind, None, error.to_string())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `unwrap` and a failing `main` print this form, so it stays readable.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_is_the_size_of_a_pointer() {
+        assert_eq!(size_of::<Result<()>>(), size_of::<usize>());
+    }
+}

@@ -1,0 +1,154 @@
+//! What cutwater's other crates build on. Not public API: it changes without notice, and those
+//! crates depend on this one's exact version.
+#![allow(unsafe_code)]
+
+use std::{
+    any::Any,
+    fmt,
+    ops::Deref,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use cutwater_loader::Library;
+
+use crate::{
+    Access, DType, Device, Error, ErrorKind, Layout, Result, Scalar, Slice, Stream,
+    order::{Release, Resource, Tracker, Usage},
+};
+
+/// Makes an error.
+pub fn error(kind: ErrorKind, status: Option<(Library, u32)>, message: String) -> Error {
+    Error::new(kind, status, message)
+}
+
+/// Locks a mutex whose data is consistent between any two statements, so a panic cannot harm it.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An opaque pointer of a CUDA library, which Rust never dereferences.
+pub struct Handle<T>(pub *mut T);
+
+// SAFETY: moving or sharing the number is harmless; each call that takes it is `unsafe` itself.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Copy for Handle<T> {}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> fmt::Debug for Handle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// At most one value of each type, never dropped.
+#[derive(Default)]
+pub(crate) struct Locals(Mutex<Vec<&'static (dyn Any + Send + Sync)>>);
+
+impl Locals {
+    fn get<T: Any + Default + Send + Sync>(&self) -> &'static T {
+        let mut values = lock(&self.0);
+        values.iter().find_map(|value| value.downcast_ref()).unwrap_or_else(|| {
+            let value: &'static T = Box::leak(Box::default());
+            values.push(value);
+            value
+        })
+    }
+}
+
+/// The device's own `T`.
+pub fn device_local<T: Any + Default + Send + Sync>(device: &Device) -> &'static T {
+    device.0.locals.get()
+}
+
+/// The stream's own `T`. A later stream may inherit it, with its work ordered after this one's.
+pub fn stream_local<T: Any + Default + Send + Sync>(stream: &Stream) -> &'static T {
+    stream.0.lane.locals.get()
+}
+
+/// Runs `work`, which queues nothing, with the device's context current.
+pub fn in_context<R>(device: &Device, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let _current = device.0.enter()?;
+    work()
+}
+
+/// A host value that queued work depends on, such as a module or a plan. It is dropped with its
+/// context current, after all the work that was submitted with its [`access`](Self::access).
+pub struct Resident<T> {
+    /// Declared first, so that the resource's reference is the last one.
+    value: Arc<T>,
+    resource: Arc<Resource>,
+}
+
+impl<T: Send + Sync + 'static> Resident<T> {
+    /// Ties `value` to `device`.
+    pub fn new(device: &Device, value: T) -> Self {
+        let value = Arc::new(value);
+        let release = Release::Owner(Box::new(value.clone()));
+        let resource = Resource { context: device.0, tracker: Tracker::new(None), release };
+        Self { value, resource: Arc::new(resource) }
+    }
+
+    /// Declares that work depends on the value. Its address is 0.
+    #[inline]
+    pub fn access(&self) -> Access<'_> {
+        Access { usage: Usage { resource: &self.resource, writes: false }, address: 0 }
+    }
+
+    /// The device that it is tied to.
+    pub fn device(&self) -> Device {
+        Device(self.resource.context)
+    }
+}
+
+impl<T> Clone for Resident<T> {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), resource: self.resource.clone() }
+    }
+}
+
+impl<T> Deref for Resident<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Resident<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.value.fmt(f)
+    }
+}
+
+/// Checks that `stream` belongs to `owner`.
+pub fn check_device(stream: &Stream, owner: Device) -> Result<()> {
+    if stream.device() == owner { Ok(()) } else { Err(stream.wrong_device(owner)) }
+}
+
+/// Checks that `memory` holds a tensor of `layout`. `u8` stands for untyped bytes.
+pub fn check_operand<T: Scalar>(role: &str, layout: &Layout, memory: &Slice<T>) -> Result<()> {
+    let (dtype, size) = (layout.dtype(), layout.dtype().size());
+    let fault = if T::DTYPE != dtype && T::DTYPE != DType::U8 {
+        format!("its buffer holds {}; pass {dtype}, or untyped bytes as u8", T::DTYPE)
+    } else if memory.byte_len() / size < layout.extent() {
+        let (needed, held) = (layout.extent(), memory.byte_len() / size);
+        format!("that needs {needed} elements and its buffer holds {held}; pass a longer one")
+    } else if !memory.as_raw().is_multiple_of(size as u64) {
+        format!(
+            "its address {:#x} is not a multiple of {size}; slice at whole elements",
+            memory.as_raw()
+        )
+    } else {
+        return Ok(());
+    };
+    Err(crate::error!(InvalidArgument, "{role} is {layout}, but {fault}"))
+}

@@ -1,0 +1,148 @@
+//! What can be passed to a kernel.
+
+use std::{ffi::c_void, fmt, ptr};
+
+use crate::{
+    Buffer, Pod, Slice, View, ViewMut, bf16, f16, order::Usage, sealed::Sealed, sys::CUdeviceptr,
+};
+
+/// One argument as the driver takes it.
+#[expect(missing_debug_implementations, reason = "other crates cannot name it")]
+#[derive(Clone, Copy)]
+pub struct Parameter<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) usage: Option<Usage<'a>>,
+}
+
+impl<'a> Parameter<'a> {
+    #[inline]
+    fn value<T: Pod>(value: &'a T) -> Self {
+        Self { bytes: bytemuck::bytes_of(value), usage: None }
+    }
+
+    #[inline]
+    fn memory<T>(slice: &'a Slice<T>, writes: bool) -> Self {
+        Self { bytes: bytemuck::bytes_of(slice.address_slot()), usage: Some(slice.usage(writes)) }
+    }
+
+    #[inline]
+    fn pointer(self) -> *mut c_void {
+        ptr::from_ref(self.bytes).cast_mut().cast()
+    }
+}
+
+/// A value that a kernel can take.
+///
+/// | Rust | In the kernel |
+/// |---|---|
+/// | `&` a [`Buffer`], view or [`Slice`] | a pointer that it only reads through |
+/// | `&mut` one of those | a pointer that it may write through |
+/// | an `Option` of either | that pointer, or null |
+/// | an integer, a float, `f16`, `bf16`, `bool` | the type of the same size |
+/// | [`ByValue`] | a struct with the same layout |
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed to a kernel",
+    note = "pass `&buffer` to read, `&mut buffer` to write, a number, or `ByValue(plain_struct)`"
+)]
+pub trait Argument: Sealed {
+    #[doc(hidden)]
+    fn parameter(&self) -> Parameter<'_>;
+}
+
+/// Passes a plain `#[repr(C)]` struct or an array to a kernel by value.
+#[derive(Clone, Copy, Debug)]
+pub struct ByValue<T>(pub T);
+
+macro_rules! argument {
+    ($([$($generics:tt)*] $type:ty => |$this:ident| $parameter:expr;)*) => {$(
+        impl<$($generics)*> Sealed for $type {}
+        impl<$($generics)*> Argument for $type {
+            #[inline]
+            fn parameter(&self) -> Parameter<'_> {
+                let $this = self;
+                $parameter
+            }
+        }
+    )*};
+}
+
+macro_rules! numbers {
+    ($($type:ty),*) => { argument!($([] $type => |this| Parameter::value(this);)*); };
+}
+
+const NULL: &CUdeviceptr = &0;
+
+macro_rules! memory {
+    ($($type:ty => $writes:literal),*) => {$(argument! {
+        [T] $type => |this| Parameter::memory(this, $writes);
+        [T] Option<$type> => |this| this.as_ref().map_or(Parameter::value(NULL), Argument::parameter);
+    })*};
+}
+
+numbers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f16, bf16, f32, f64);
+memory!(&Slice<T> => false, &Buffer<T> => false, &View<'_, T> => false, &ViewMut<'_, T> => false);
+memory!(&mut Slice<T> => true, &mut Buffer<T> => true, &mut ViewMut<'_, T> => true);
+argument! {
+    [] bool => |this| Parameter::value(if *this { &1u8 } else { &0u8 });
+    [T: Pod] ByValue<T> => |this| Parameter::value(&this.0);
+}
+
+/// All the arguments of a launch: a tuple of up to 16 [`Argument`]s, or an [`ArgumentList`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of kernel arguments",
+    note = "pass a tuple, such as `(&mut out,)` for one argument, or an `ArgumentList`"
+)]
+pub trait Arguments: Sealed {
+    /// Calls `launch` with the parameters and the address of each one's bytes.
+    #[doc(hidden)]
+    fn with<R>(&self, launch: impl FnOnce(&[Parameter<'_>], &mut [*mut c_void]) -> R) -> R;
+}
+
+macro_rules! tuples {
+    () => { tuples!(@one); };
+    ($first:ident $($rest:ident)*) => { tuples!(@one $first $($rest)*); tuples!($($rest)*); };
+    (@one $($name:ident)*) => {
+        impl<$($name: Argument),*> Sealed for ($($name,)*) {}
+        impl<$($name: Argument),*> Arguments for ($($name,)*) {
+            #[inline]
+            fn with<R>(&self, launch: impl FnOnce(&[Parameter<'_>], &mut [*mut c_void]) -> R) -> R {
+                #[allow(non_snake_case)]
+                let ($($name,)*) = self;
+                let parameters = [$($name.parameter()),*];
+                launch(&parameters, &mut parameters.map(Parameter::pointer))
+            }
+        }
+    };
+}
+tuples!(A B C D E F G H I J K L M N O P);
+
+/// Arguments gathered one at a time, for launches whose signature is known only at run time.
+#[derive(Default)]
+pub struct ArgumentList<'a>(Vec<Box<dyn Argument + 'a>>);
+
+impl<'a> ArgumentList<'a> {
+    /// An empty list.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the next argument.
+    pub fn push(&mut self, argument: impl Argument + 'a) -> &mut Self {
+        self.0.push(Box::new(argument));
+        self
+    }
+}
+
+impl Sealed for ArgumentList<'_> {}
+impl Arguments for ArgumentList<'_> {
+    fn with<R>(&self, launch: impl FnOnce(&[Parameter<'_>], &mut [*mut c_void]) -> R) -> R {
+        let parameters: Vec<_> = self.0.iter().map(|argument| argument.parameter()).collect();
+        launch(&parameters, &mut parameters.iter().map(|p| p.pointer()).collect::<Vec<_>>())
+    }
+}
+
+impl fmt::Debug for ArgumentList<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ArgumentList({} arguments)", self.0.len())
+    }
+}

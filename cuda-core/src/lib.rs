@@ -1,0 +1,54 @@
+//! Safe CUDA devices, streams, memory, modules and launches.
+//!
+//! Safe code cannot cause an out-of-bounds device access, a use after free, two unordered
+//! conflicting accesses, or a transfer into memory that Rust can see, on any mix of streams and
+//! threads. Work that reads takes `&`, work that writes takes `&mut`, and a [`Stream`] waits for
+//! another where those borrows call for it.
+//!
+//! ```no_run
+//! use cutwater_core::Device;
+//!
+//! let gpu = Device::new(0)?;
+//! let (first, second) = (gpu.stream()?, gpu.stream()?);
+//! let numbers = first.upload(&[1.0f32, 2.0, 3.0])?;
+//! let mut padded = first.zeros::<f32>(5)?;
+//! first.copy(&numbers, &mut padded.slice_mut(1..4)?)?;
+//! // No event is needed: `second` waits for the copy by itself.
+//! assert_eq!(second.download(&padded)?, [0.0, 1.0, 2.0, 3.0, 0.0]);
+//! # Ok::<(), cutwater_core::Error>(())
+//! ```
+
+mod context;
+mod device;
+mod driver;
+mod dtype;
+mod error;
+mod event;
+#[doc(hidden)]
+pub mod internal;
+mod launch;
+mod layout;
+mod memory;
+mod module;
+mod order;
+mod properties;
+mod stream;
+
+pub use bytemuck::Pod;
+pub use cutwater_cuda_sys as sys;
+pub use device::Device;
+pub use dtype::{DType, Scalar};
+pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
+pub use half::{bf16, f16};
+pub use launch::{Argument, ArgumentList, Arguments, ByValue, Grid};
+pub use layout::Layout;
+pub use memory::{Buffer, MemoryStats, Slice, View, ViewMut};
+pub use module::{Kernel, Module};
+pub use order::{Access, Accesses};
+pub use properties::{ComputeCapability, Properties};
+pub use stream::Stream;
+
+mod sealed {
+    pub trait Sealed {}
+}

@@ -1,0 +1,268 @@
+//! The allocator of a context: a cache over the driver's supply, with accounts and a limit.
+#![allow(unsafe_code)]
+
+use std::{env, sync::Mutex};
+
+use super::{
+    cache::{Cache, SizeClass},
+    supply::{self, Supply},
+};
+use crate::{
+    Device, Error, ErrorKind, Result,
+    context::Context,
+    error,
+    internal::lock,
+    order::{Queue, Tracker},
+    sys::{CUdevice, CUdeviceptr},
+};
+
+/// The cache may lift the total this far above the peak in use, or by an eighth if that is more.
+const LEAST_HEADROOM: usize = 64 << 20;
+
+/// Device memory in bytes, from [`Device::memory_stats`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// Held by live buffers, after rounding up.
+    pub in_use: usize,
+    /// The most that `in_use` has been.
+    pub peak_in_use: usize,
+    /// Taken from the system: `in_use` and what is kept for reuse.
+    pub reserved: usize,
+    /// Not taken by this or any other process.
+    pub free: usize,
+}
+
+/// Memory that the allocator gave out.
+pub(crate) struct Block {
+    pub(super) address: CUdeviceptr,
+    bytes: usize,
+    class: Option<SizeClass>,
+}
+
+pub(crate) struct Allocator {
+    supply: Supply,
+    /// No rounding, cache or pool, so that compute-sanitizer sees every overrun.
+    exact: bool,
+    accounts: Mutex<Accounts>,
+}
+
+struct Accounts {
+    cache: Cache,
+    in_use: usize,
+    peak: usize,
+    limit: usize,
+}
+
+impl Accounts {
+    /// How many bytes may stay cached.
+    fn cache_budget(&self) -> usize {
+        let peak = self.peak.max(self.in_use);
+        (peak + (peak / 8).max(LEAST_HEADROOM)).min(self.limit).saturating_sub(self.in_use)
+    }
+}
+
+impl Allocator {
+    /// The device's context must be current.
+    pub(crate) fn new(device: CUdevice) -> Result<Self> {
+        let setting = env::var_os("CUTWATER_ALLOCATOR").unwrap_or_default();
+        let exact = wants_exact(&setting.to_string_lossy())?;
+        let supply = if exact { Supply::Plain } else { Supply::best_for(device)? };
+        let accounts = Accounts { cache: Cache::default(), in_use: 0, peak: 0, limit: usize::MAX };
+        Ok(Self { supply, exact, accounts: Mutex::new(accounts) })
+    }
+
+    /// At least `bytes`, which is not 0, ready in the order of `queue`.
+    #[inline]
+    pub(crate) fn allocate(&self, queue: &Queue, bytes: usize) -> Result<Block> {
+        let class = SizeClass::fitting(bytes).filter(|_| !self.exact);
+        let bytes = class.map_or(bytes, SizeClass::bytes);
+        if let Some(class) = class {
+            let mut accounts = lock(&self.accounts);
+            if let Some(address) = accounts.cache.take(queue.lane.index, class) {
+                accounts.in_use += bytes;
+                accounts.peak = accounts.peak.max(accounts.in_use);
+                return Ok(Block { address, bytes, class: Some(class) });
+            }
+        }
+        self.take_from_driver(queue, bytes).map(|address| Block { address, bytes, class })
+    }
+
+    fn take_from_driver(&self, queue: &Queue, bytes: usize) -> Result<CUdeviceptr> {
+        let context = queue.lane.context;
+        let _current = context.enter()?;
+        let evicted = {
+            let mut accounts = lock(&self.accounts);
+            let room = accounts.limit.min(context.properties.total_memory);
+            if bytes > room.saturating_sub(accounts.in_use) {
+                drop(accounts);
+                return Err(self.out_of_memory(context, bytes, None));
+            }
+            // Booked before the driver is asked, so that racing threads cannot pass the limit.
+            accounts.in_use += bytes;
+            let budget = accounts.cache_budget();
+            accounts.cache.shrink_to(budget)
+        };
+        let is_full = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
+        let mut taken = self.evict(context, evicted).and_then(|()| self.supply.take(queue, bytes));
+        if taken.as_ref().is_err_and(is_full) {
+            taken = self.trim(context).and_then(|()| self.supply.take(queue, bytes));
+        }
+        let mut accounts = lock(&self.accounts);
+        let error = match taken {
+            Ok(address) => {
+                accounts.peak = accounts.peak.max(accounts.in_use);
+                return Ok(address);
+            }
+            Err(error) => error,
+        };
+        accounts.in_use -= bytes;
+        drop(accounts);
+        Err(if is_full(&error) { self.out_of_memory(context, bytes, Some(error)) } else { error })
+    }
+
+    /// Takes `block` back. `users` knows every use of it.
+    #[inline]
+    pub(crate) fn free(
+        &self,
+        context: &'static Context,
+        block: Block,
+        users: &mut Tracker,
+    ) -> Result<()> {
+        let mut accounts = lock(&self.accounts);
+        accounts.in_use -= block.bytes;
+        // Reusing a block that several lanes used would make one of them wait for the others.
+        if let (Some(class), Some(lane)) = (block.class, users.sole_user())
+            && accounts.in_use + accounts.cache.bytes() + block.bytes <= accounts.limit
+        {
+            accounts.cache.put(lane.index, class, block.address);
+            return Ok(());
+        }
+        drop(accounts);
+        let _current = context.enter()?;
+        // SAFETY: a `Block` comes from the supply and is consumed here.
+        unsafe { self.supply.give_back(context, block.address, users) }
+    }
+
+    /// Frees all the blocks, even after a failure, and reports the last failure.
+    fn evict(&self, context: &'static Context, blocks: Vec<(usize, CUdeviceptr)>) -> Result<()> {
+        if blocks.is_empty() {
+            return Ok(());
+        }
+        let lanes = context.lanes.all();
+        let mut outcome = Ok(());
+        for (lane, address) in blocks {
+            let mut users = Tracker::new(Some(lanes[lane]));
+            // SAFETY: a cached block is from the supply, was used on its lane alone, and has
+            // left the cache.
+            outcome = unsafe { self.supply.give_back(context, address, &mut users) }.and(outcome);
+        }
+        outcome
+    }
+
+    pub(crate) fn trim(&self, context: &'static Context) -> Result<()> {
+        let _current = context.enter()?;
+        let evicted = lock(&self.accounts).cache.shrink_to(0);
+        self.evict(context, evicted)?;
+        // The pool releases only what the host has seen freed.
+        for lane in context.lanes.all() {
+            lane.mark_end()?.synchronize()?;
+        }
+        self.supply.trim()
+    }
+
+    pub(crate) fn set_limit(&self, context: &'static Context, limit: Option<usize>) -> Result<()> {
+        let limit = limit.unwrap_or(usize::MAX);
+        let _current = context.enter()?;
+        self.supply.keep_up_to(limit)?;
+        let evicted = {
+            let mut accounts = lock(&self.accounts);
+            accounts.limit = limit;
+            let budget = accounts.cache_budget();
+            accounts.cache.shrink_to(budget)
+        };
+        self.evict(context, evicted)
+    }
+
+    pub(crate) fn stats(&self, context: &Context) -> Result<MemoryStats> {
+        let _current = context.enter()?;
+        let (free, pool) = (supply::free_on_device()?, self.supply.reserved());
+        let accounts = lock(&self.accounts);
+        Ok(MemoryStats {
+            in_use: accounts.in_use,
+            peak_in_use: accounts.peak,
+            reserved: pool.unwrap_or(accounts.in_use + accounts.cache.bytes()),
+            free,
+        })
+    }
+
+    #[cold]
+    fn out_of_memory(
+        &self,
+        context: &'static Context,
+        bytes: usize,
+        cause: Option<Error>,
+    ) -> Error {
+        let stats = match self.stats(context) {
+            Ok(stats) => stats,
+            Err(error) => return error,
+        };
+        let limit = match lock(&self.accounts).limit {
+            usize::MAX => String::new(),
+            limit => format!(", `set_memory_limit` allows {}", size(limit)),
+        };
+        let message = format!(
+            "cannot allocate {} on {}: buffers hold {}{limit}, and {} of {} is free. Drop buffers, \
+             ask for less, or stop other programs that use the GPU",
+            size(bytes),
+            Device(context),
+            size(stats.in_use),
+            size(stats.free),
+            size(context.properties.total_memory),
+        );
+        Error::new(ErrorKind::OutOfMemory, cause.and_then(|cause| cause.status()), message)
+    }
+}
+
+fn size(bytes: usize) -> String {
+    match bytes.checked_ilog(1024) {
+        None | Some(0) => format!("{bytes} B"),
+        Some(power) => {
+            let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
+            format!("{:.2} {unit}", bytes as f64 / 1024f64.powi(power as i32))
+        }
+    }
+}
+
+fn wants_exact(setting: &str) -> Result<bool> {
+    match setting.trim().trim_matches(['"', '\'']).to_ascii_lowercase().as_str() {
+        "" | "cached" => Ok(false),
+        "exact" => Ok(true),
+        _ => Err(error!(
+            InvalidArgument,
+            "CUTWATER_ALLOCATOR is {setting:?}; set it to `cached` or `exact`, or unset it"
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_setting_works_as_people_type_it() {
+        for setting in ["exact", " Exact\r\n", "\"EXACT\""] {
+            assert!(wants_exact(setting).unwrap());
+        }
+        assert!(!wants_exact("").unwrap());
+        assert!(wants_exact("1").unwrap_err().to_string().contains("`exact`"));
+    }
+
+    #[test]
+    fn sizes_read_well() {
+        assert_eq!(
+            [0, 1023, 1536, usize::MAX].map(size),
+            ["0 B", "1023 B", "1.50 KiB", "16.00 EiB"]
+        );
+    }
+}

@@ -1,0 +1,123 @@
+//! Memory from the driver: a private stream-ordered pool, or plain allocations without one.
+//!
+//! Every function needs the context to be current.
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use crate::{
+    Result,
+    context::Context,
+    driver::call,
+    internal::Handle,
+    order::{Fences, Lane, Queue, Tracker},
+    properties,
+    sys::{self, CUdevice, CUdevice_attribute, CUdeviceptr, CUmemPool_attribute},
+};
+
+pub(super) enum Supply {
+    Pool(Handle<sys::CUmemPoolHandle_st>),
+    Plain,
+}
+
+impl Supply {
+    pub(super) fn best_for(device: CUdevice) -> Result<Self> {
+        // Drivers from before pools refuse the question.
+        let question = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
+        if properties::attribute(device, question).unwrap_or(0) == 0 {
+            return Ok(Self::Plain);
+        }
+        let properties = sys::CUmemPoolProps {
+            allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            location: sys::CUmemLocation {
+                type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+                id: device,
+            },
+            ..Default::default()
+        };
+        let mut pool = ptr::null_mut();
+        // SAFETY: both pointers are valid, and the fields not set above are zero.
+        unsafe { call!(cuMemPoolCreate(&mut pool, &properties)) }?;
+        let supply = Self::Pool(Handle(pool));
+        supply.keep_up_to(usize::MAX).inspect_err(|_| {
+            // SAFETY: the pool is ours and empty.
+            let _ = unsafe { call!(cuMemPoolDestroy(pool)) };
+        })?;
+        Ok(supply)
+    }
+
+    /// By default a pool gives its spare memory back at every synchronisation, and regaining it
+    /// takes milliseconds.
+    pub(super) fn keep_up_to(&self, bytes: usize) -> Result<()> {
+        let Self::Pool(pool) = self else { return Ok(()) };
+        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let mut bytes = bytes as u64;
+        // SAFETY: the pool is live, and this attribute is a `u64`.
+        unsafe { call!(cuMemPoolSetAttribute(pool.0, attribute, (&raw mut bytes).cast())) }
+    }
+
+    /// Memory that is ready in the order of `queue`.
+    pub(super) fn take(&self, queue: &Queue, bytes: usize) -> Result<CUdeviceptr> {
+        let mut address = 0;
+        match self {
+            // SAFETY: the pool and the stream are live, and the pointer is valid for one address.
+            Self::Pool(pool) => unsafe {
+                call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.0, queue.raw()))
+            },
+            // SAFETY: the pointer is valid for one address.
+            Self::Plain => unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) },
+        }?;
+        Ok(address)
+    }
+
+    /// Frees memory once its users are done with it. On an error it is leaked.
+    ///
+    /// # Safety
+    ///
+    /// `address` came from [`take`](Self::take), `users` knows every use of it, and there will be
+    /// no other.
+    pub(super) unsafe fn give_back(
+        &self,
+        context: &'static Context,
+        address: CUdeviceptr,
+        users: &mut Tracker,
+    ) -> Result<()> {
+        if let Self::Plain = self {
+            users.wait()?;
+            // SAFETY: every use has finished.
+            return unsafe { call!(cuMemFree_v2(address)) };
+        }
+        let queue = match users.sole_user().and_then(Lane::as_queue) {
+            Some(queue) => queue,
+            None => context.lanes.housekeeping(context)?,
+        };
+        users.write(&mut Fences::on(&queue))?;
+        // SAFETY: the stream is live and now follows every use.
+        unsafe { call!(cuMemFreeAsync(address, queue.raw())) }
+    }
+
+    /// Returns to the system what the pool holds in reserve.
+    pub(super) fn trim(&self) -> Result<()> {
+        let Self::Pool(pool) = self else { return Ok(()) };
+        // SAFETY: the pool is live, and trimming leaves live allocations alone.
+        unsafe { call!(cuMemPoolTrimTo(pool.0, 0)) }
+    }
+
+    /// The pool's whole size, if there is a pool and the driver (11.3 or later) tells it.
+    pub(super) fn reserved(&self) -> Option<usize> {
+        let Self::Pool(pool) = self else { return None };
+        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+        let mut bytes = 0u64;
+        // SAFETY: the pool is live, and this attribute is a `u64`.
+        unsafe { call!(cuMemPoolGetAttribute(pool.0, attribute, (&raw mut bytes).cast())) }.ok()?;
+        Some(bytes as usize)
+    }
+}
+
+/// The device memory that no process has taken.
+pub(super) fn free_on_device() -> Result<usize> {
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: each pointer is valid for one size.
+    unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+    Ok(free)
+}

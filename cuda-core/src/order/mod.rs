@@ -1,0 +1,16 @@
+//! Keeps conflicting work in order across streams.
+//!
+//! Of two conflicting accesses one holds `&mut`, so the borrow checker has already ordered the
+//! calls that queue them. An event recorded on the earlier stream when the conflict is found
+//! therefore covers the earlier work, and nothing is recorded while one stream does it all.
+
+mod lane;
+mod resource;
+mod submit;
+mod tracker;
+
+pub(crate) use lane::{Lane, Lanes, Lease, Queue};
+pub(crate) use resource::{Release, Resource};
+pub(crate) use submit::Usage;
+pub use submit::{Access, Accesses};
+pub(crate) use tracker::{Fences, Tracker};

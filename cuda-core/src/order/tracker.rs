@@ -1,0 +1,182 @@
+//! Who has used a resource, and whom the next user must wait for.
+
+use std::{
+    ptr,
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+};
+
+use super::{Lane, Queue, lane::LANES_WITH_A_BIT};
+use crate::{Event, Result, internal::lock};
+
+/// Set in a summary unless the lanes' bits tell the whole history.
+const INCOMPLETE: u64 = 1 << LANES_WITH_A_BIT;
+
+pub(crate) struct Tracker {
+    /// The bits of the lanes in `history`, so that the common case takes no lock. A bit appears
+    /// only after its lane's wait for the last write has been queued.
+    summary: AtomicU64,
+    history: Mutex<History>,
+    /// Whether accesses can conflict here without the borrow checker having ordered their calls.
+    /// Then each holds `gate` until its work is queued, which orders them instead.
+    gated: AtomicBool,
+    gate: Mutex<()>,
+}
+
+struct History {
+    last_write: Option<Write>,
+    /// The lanes that have read since, apart from the writer's.
+    readers: Vec<&'static Lane>,
+}
+
+enum Write {
+    /// Somewhere in this lane's work, as are any later reads by that lane.
+    On(&'static Lane),
+    Before(Event),
+}
+
+impl History {
+    fn lanes(&self) -> impl Iterator<Item = &'static Lane> {
+        let writer = match self.last_write {
+            Some(Write::On(lane)) => Some(lane),
+            _ => None,
+        };
+        writer.into_iter().chain(self.readers.iter().copied())
+    }
+
+    fn summary(&self) -> u64 {
+        let start = if matches!(self.last_write, Some(Write::On(_))) { 0 } else { INCOMPLETE };
+        self.lanes()
+            .fold(start, |bits, lane| bits | if lane.bit == 0 { INCOMPLETE } else { lane.bit })
+    }
+}
+
+impl Tracker {
+    /// Tracks a resource that is ready in the order of `writer`, or everywhere if there is none.
+    #[inline]
+    pub(crate) fn new(writer: Option<&'static Lane>) -> Self {
+        let history = History { last_write: writer.map(Write::On), readers: Vec::new() };
+        Self {
+            summary: AtomicU64::new(history.summary()),
+            history: Mutex::new(history),
+            gated: AtomicBool::new(false),
+            gate: Mutex::new(()),
+        }
+    }
+
+    /// Orders the lane of `fences` after the last write.
+    #[inline]
+    pub(super) fn read(&self, fences: &mut Fences<'_>) -> Result<()> {
+        if self.summary.load(Ordering::Acquire) & fences.queue.lane.bit != 0 {
+            return Ok(());
+        }
+        self.add_reader(fences)
+    }
+
+    /// Orders the lane of `fences` after every use so far.
+    #[inline]
+    pub(crate) fn write(&self, fences: &mut Fences<'_>) -> Result<()> {
+        if self.summary.load(Ordering::Acquire) == fences.queue.lane.bit {
+            return Ok(());
+        }
+        self.take_over(fences)
+    }
+
+    #[cold]
+    fn add_reader(&self, fences: &mut Fences<'_>) -> Result<()> {
+        let reader = fences.queue.lane;
+        let mut history = lock(&self.history);
+        if history.lanes().any(|lane| ptr::eq(lane, reader)) {
+            return Ok(());
+        }
+        history.last_write.iter().try_for_each(|write| fences.follow_write(write))?;
+        history.readers.push(reader);
+        self.summary.store(history.summary(), Ordering::Release);
+        Ok(())
+    }
+
+    #[cold]
+    fn take_over(&self, fences: &mut Fences<'_>) -> Result<()> {
+        let mut history = lock(&self.history);
+        history.last_write.iter().try_for_each(|write| fences.follow_write(write))?;
+        history.readers.iter().try_for_each(|lane| fences.follow(lane))?;
+        self.restart(&mut history, Write::On(fences.queue.lane));
+        Ok(())
+    }
+
+    /// Notes that every use so far comes before `event`. Follows a [`write`](Self::write).
+    pub(super) fn settle(&self, event: Event) {
+        self.restart(&mut lock(&self.history), Write::Before(event));
+    }
+
+    fn restart(&self, history: &mut History, write: Write) {
+        history.last_write = Some(write);
+        history.readers.clear();
+        self.summary.store(history.summary(), Ordering::Release);
+    }
+
+    /// The lane that every use so far is on, if there is one.
+    #[inline]
+    pub(crate) fn sole_user(&mut self) -> Option<&'static Lane> {
+        match self.history.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            History { last_write: Some(Write::On(lane)), readers } if readers.is_empty() => {
+                Some(lane)
+            }
+            _ => None,
+        }
+    }
+
+    /// Blocks until every use so far has finished. The resource's context must be current.
+    pub(crate) fn wait(&mut self) -> Result<()> {
+        let history = self.history.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if let Some(Write::Before(event)) = &history.last_write {
+            event.synchronize()?;
+        }
+        history.lanes().try_for_each(|lane| lane.mark_end()?.synchronize())
+    }
+
+    /// Makes every later access take the gate. The caller's `&mut` borrow publishes this.
+    pub(crate) fn close_gate(&self) {
+        self.gated.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn is_gated(&self) -> bool {
+        self.gated.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn pass_gate(&self) -> MutexGuard<'_, ()> {
+        lock(&self.gate)
+    }
+}
+
+/// The waits that one piece of work needs. The queue's context must be current.
+pub(crate) struct Fences<'a> {
+    queue: &'a Queue,
+    /// One wait per lane serves all the resources, whose earlier uses were all queued before it.
+    followed: u64,
+}
+
+impl<'a> Fences<'a> {
+    #[inline]
+    pub(crate) fn on(queue: &'a Queue) -> Self {
+        Self { queue, followed: 0 }
+    }
+
+    fn follow(&mut self, earlier: &Lane) -> Result<()> {
+        if !ptr::eq(earlier, self.queue.lane) && self.followed & earlier.bit == 0 {
+            self.queue.wait(earlier.mark_end()?)?;
+            self.followed |= earlier.bit;
+        }
+        Ok(())
+    }
+
+    fn follow_write(&mut self, write: &Write) -> Result<()> {
+        match write {
+            Write::On(lane) => self.follow(lane),
+            Write::Before(event) => self.queue.wait(event),
+        }
+    }
+}

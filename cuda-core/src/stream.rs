@@ -1,0 +1,91 @@
+//! A queue of device work.
+#![allow(unsafe_code)]
+
+use std::{fmt, ptr, sync::Arc};
+
+use crate::{
+    Device, Result,
+    driver::{call, is_ready},
+    error,
+    order::Lease,
+    sys::{CU_STREAM_PER_THREAD, CUstream},
+};
+
+/// A queue of work on one GPU. Calls return once the work is queued, and it runs in order.
+///
+/// Any stream may use any buffer of its device: where two streams' work on a buffer conflicts,
+/// the later one waits. Clones are the same queue, and threads may share it. Dropping a stream
+/// neither waits for its work nor cancels it.
+#[derive(Clone)]
+#[doc(alias = "CUstream")]
+pub struct Stream(pub(crate) Arc<Lease>);
+
+impl Stream {
+    pub(crate) fn new(lease: Lease) -> Self {
+        Self(Arc::new(lease))
+    }
+
+    /// Works on a stream that other code owns, at the same speed as on one of our own. Null is
+    /// the legacy default stream. The per-thread default stream is refused, because its handle
+    /// means a different queue on each thread.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be a CUDA stream. It must not be destroyed, or put into capture mode, until
+    /// the result, its clones and the buffers imported through it have been dropped.
+    pub unsafe fn from_raw(device: &Device, stream: CUstream) -> Result<Self> {
+        if stream == CU_STREAM_PER_THREAD {
+            return Err(error!(
+                InvalidArgument,
+                "the per-thread default stream cannot be shared between threads; create a stream"
+            ));
+        }
+        let _current = device.0.enter()?;
+        let mut owner = ptr::null_mut();
+        // SAFETY: the caller vouches for the stream, and the pointer is valid for one handle.
+        unsafe { call!(cuStreamGetCtx(stream, &mut owner)) }?;
+        if owner != device.as_raw() {
+            return Err(error!(
+                InvalidArgument,
+                "the stream belongs to context {owner:?}, not to that of {device}; import its \
+                 context with `Device::from_raw`"
+            ));
+        }
+        // SAFETY: the caller keeps the stream alive for as long as the lease.
+        unsafe { device.0.lanes.adopt(device.0, stream) }.map(Self::new)
+    }
+
+    /// The driver's handle. Do not destroy it. Work that touches a [`Buffer`](crate::Buffer)
+    /// goes through [`submit`](Self::submit) instead.
+    pub fn as_raw(&self) -> CUstream {
+        self.0.raw()
+    }
+
+    /// The GPU that this stream runs on.
+    pub fn device(&self) -> Device {
+        Device(self.0.lane.context)
+    }
+
+    /// Blocks until all work queued so far has finished.
+    #[doc(alias = "cuStreamSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        self.enqueue([], |stream| unsafe { call!(cuStreamSynchronize(stream)) })?
+    }
+
+    /// Whether all work queued so far has finished.
+    #[doc(alias = "cuStreamQuery")]
+    pub fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        is_ready(self.enqueue([], |stream| unsafe { call!(cuStreamQuery(stream)) })?)
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("device", &self.device())
+            .field("raw", &self.as_raw())
+            .finish()
+    }
+}

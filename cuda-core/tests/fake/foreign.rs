@@ -1,0 +1,116 @@
+//! Living beside other CUDA code: its contexts, streams and memory.
+
+use std::ptr;
+
+use cutwater_core::{Buffer, ErrorKind::InvalidArgument, Event, sys};
+use cutwater_testing::assert_refused;
+
+use super::*;
+
+/// Runs `work` on a stream that its owner destroys straight afterwards.
+pub(super) fn on_foreign_stream<R>(
+    gpu: &Device,
+    work: impl FnOnce(&Stream) -> Result<R>,
+) -> Result<R> {
+    let mut raw = ptr::null_mut();
+    // SAFETY: the stream is destroyed only after its import has been dropped.
+    unsafe {
+        let _ = sys::cuCtxSetCurrent(gpu.as_raw())?;
+        if sys::cuStreamCreate(&mut raw, 0)? != sys::CUresult::CUDA_SUCCESS {
+            return work(&gpu.stream()?);
+        }
+        let outcome = Stream::from_raw(gpu, raw).and_then(|stream| work(&stream));
+        let _ = sys::cuStreamDestroy_v2(raw)?;
+        outcome
+    }
+}
+
+#[test]
+fn work_on_a_stream_that_has_vanished_is_still_waited_for() -> Result<()> {
+    with_and_without_pools(|fake, gpu| {
+        let mut buffer = on_foreign_stream(&gpu, |stream| stream.zeros::<u8>(9))?;
+        on_foreign_stream(&gpu, |stream| stream.zero(&mut buffer))?;
+        gpu.stream()?.zero(&mut buffer)?;
+        drop(on_foreign_stream(&gpu, |stream| stream.zeros::<u8>(1 << 30))?);
+        drop(buffer);
+        gpu.trim_memory()?;
+        assert_eq!(fake.live().allocations, 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn importing_again_and_again_costs_no_more_handles() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let owner = gpu.stream()?;
+    let mut buffer = owner.alloc::<u8>(9)?;
+    for _ in 0..100 {
+        // SAFETY: `owner` keeps the stream alive.
+        unsafe { Stream::from_raw(&gpu, owner.as_raw()) }?.zero(&mut buffer)?;
+    }
+    assert_eq!(fake.live().events, 2);
+    Ok(())
+}
+
+#[test]
+fn streams_that_cannot_be_ordered_are_refused() -> Result<()> {
+    let ((_first, here), (_second, there)) = (open(Model::default()), open(Model::default()));
+    let remote = there.stream()?;
+    // SAFETY: both handles are live streams.
+    let [per_thread, other] = [sys::CU_STREAM_PER_THREAD, remote.as_raw()]
+        .map(|raw| unsafe { Stream::from_raw(&here, raw) });
+    assert_refused(per_thread, InvalidArgument, &["per-thread"]);
+    assert_refused(other, InvalidArgument, &["Device::from_raw"]);
+    Ok(())
+}
+
+#[test]
+fn borrowed_memory_returns_in_its_owners_order() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let [lender, other] = streams(&gpu);
+    let mut owned = lender.zeros::<u32>(9)?;
+    // SAFETY: `owned` is used on `lender` alone, and not while it is borrowed.
+    let mut borrowed = unsafe { Buffer::<u32>::from_raw(&lender, owned.as_raw(), 9) }?;
+    other.zero(&mut borrowed)?;
+    assert_eq!(fake.calls_during(|| drop(borrowed)), ["cuEventRecord", "cuStreamWaitEvent"]);
+    lender.zero(&mut owned)?;
+
+    for (address, len) in [(0, 1), (owned.as_raw() + 1, 1), (u64::MAX - 3, 2)] {
+        // SAFETY: none of these is accepted.
+        assert_refused(
+            unsafe { Buffer::<u32>::from_raw(&lender, address, len) },
+            InvalidArgument,
+            &["u32"],
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn an_event_passes_out_and_in_with_one_owner() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let stream = gpu.stream()?;
+    let (_work, before) = (stream.zeros::<u8>(1)?, fake.live());
+    // SAFETY: the event was just given up.
+    let event = unsafe { Event::from_raw(&gpu, stream.record()?.into_raw()) };
+    assert!(!event.is_complete()?);
+    event.synchronize()?;
+    assert!(event.is_complete()?);
+    drop(event);
+    assert_eq!(fake.live(), before);
+    Ok(())
+}
+
+#[test]
+fn another_librarys_current_context_is_put_back() -> Result<()> {
+    let ((_first, ours), (_second, theirs)) = (open(Model::default()), open(Model::default()));
+    let mut current = ptr::null_mut();
+    // SAFETY: the context is live, and the pointer is valid.
+    unsafe {
+        let _ = sys::cuCtxSetCurrent(theirs.as_raw())?;
+        ours.stream()?.zeros::<u8>(1 << 30)?;
+        let _ = sys::cuCtxGetCurrent(&mut current)?;
+    }
+    assert_eq!(current, theirs.as_raw());
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Nothing is released while the GPU may use it, and everything is released afterwards.
+
+use std::thread;
+
+use cutwater_core::{ErrorKind, sys::CUresult};
+use cutwater_testing::{Library, assert_refused};
+
+use super::*;
+
+#[test]
+fn a_free_waits_for_every_reader() -> Result<()> {
+    with_and_without_pools(|fake, gpu| {
+        let ([writer, first, second], reader) = (streams(&gpu), kernel(&gpu, "r")?);
+        let buffer = writer.zeros::<f32>(100)?;
+        read(&first, &reader, &buffer)?;
+        read(&second, &reader, &buffer)?;
+        drop(buffer);
+        assert_eq!(fake.live().allocations, 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_drop_on_a_thread_with_no_context_frees() -> Result<()> {
+    with_and_without_pools(|fake, gpu| {
+        let stream = gpu.stream()?;
+        let before = fake.live();
+        let owned = (stream.zeros::<u8>(1 << 30)?, stream.record()?, kernel(&gpu, "r")?);
+        thread::spawn(|| drop(owned)).join().unwrap();
+        assert_eq!(fake.live(), before);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_module_stays_loaded_until_its_kernels_have_finished() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let ([first, second], reader) = (streams(&gpu), kernel(&gpu, "r")?);
+    let buffers = [first.zeros::<u8>(9)?, second.zeros::<u8>(9)?];
+    read(&first, &reader, &buffers[0])?;
+    read(&second, &reader, &buffers[1])?;
+    assert_eq!(fake.live().modules, 1);
+    drop(reader);
+    assert_eq!(fake.live().modules, 0);
+    Ok(())
+}
+
+#[test]
+fn a_host_copy_has_finished_when_it_returns() -> Result<()> {
+    let (_fake, gpu) = open(Model::default());
+    let stream = gpu.stream()?;
+    let buffer = stream.upload(&[1u8; 9])?;
+    assert!(stream.is_idle()?);
+    stream.download(&buffer)?;
+    assert!(stream.is_idle()?);
+    Ok(())
+}
+
+#[test]
+fn streams_are_reused() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    (0..100).for_each(|_| drop(streams::<3>(&gpu)));
+    assert_eq!(fake.live().streams, 3);
+    Ok(())
+}
+
+#[test]
+fn a_failed_drop_leaks_and_surfaces_nowhere() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let [first, second] = streams(&gpu);
+    let mut buffer = first.zeros::<u8>(1 << 30)?;
+    let _keeps_second_busy = second.zero(&mut buffer);
+    read(&first, &kernel(&gpu, "r")?, &buffer)?;
+    fake.fail_call(0, CUresult::CUDA_ERROR_UNKNOWN);
+    drop(buffer);
+    assert!(fake.failed_call().is_some());
+    assert_eq!(fake.live().allocations, 1);
+    thread::scope(|scope| scope.spawn(|| second.synchronize()).join().unwrap())
+}
+
+#[test]
+fn after_a_fault_calls_say_so_and_drops_are_quiet() -> Result<()> {
+    with_and_without_pools(|fake, gpu| {
+        let (stream, reader) = (gpu.stream()?, kernel(&gpu, "r")?);
+        let (buffer, _event) = (stream.zeros::<u8>(1 << 30)?, stream.record()?);
+        fake.lose_context();
+        assert_refused(
+            read(&stream, &reader, &buffer),
+            ErrorKind::ContextLost,
+            &["`r`", "restart"],
+        );
+        assert_refused(stream.download(&buffer.slice(..1)?), ErrorKind::ContextLost, &["lost"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_status_newer_than_the_bindings_is_an_ordinary_error() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let stream = gpu.stream()?;
+    fake.fail_call(0, CUresult(123_456));
+    let outcome = stream.record();
+    assert_eq!(outcome.as_ref().unwrap_err().status(), Some((Library::Driver, 123_456)));
+    assert_refused(outcome, ErrorKind::Other, &["cuEventCreate", "123456"]);
+    Ok(())
+}

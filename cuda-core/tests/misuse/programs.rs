@@ -1,0 +1,44 @@
+//! Each marked line must fail to compile with the code named on it.
+
+use cutwater_core::{Buffer, Grid, Kernel, Slice, Stream, View};
+
+fn read_and_write_at_once(stream: &Stream, mut buffer: Buffer<f32>) {
+    let _ = stream.copy(&buffer, &mut buffer); // error[E0502]
+    let _ = stream.submit([buffer.read(), buffer.write()], |_, _| ()); // error[E0502]
+}
+
+fn write_through_a_view(stream: &Stream, mut view: View<f32>) {
+    let _ = stream.zero(&mut view); // error[E0596]
+}
+
+fn use_the_whole_while_split(stream: &Stream, mut buffer: Buffer<f32>) {
+    let (mut front, _) = buffer.split_at_mut(1).unwrap();
+    let _ = stream.download(&buffer); // error[E0502]
+    let _ = stream.zero(&mut front);
+}
+
+fn view_outlives_buffer(buffer: Buffer<f32>) -> View<'static, f32> {
+    buffer.slice(..).unwrap() // error[E0515]
+}
+
+fn move_a_view_into_a_buffer(view: &mut Slice<f32>, buffer: &mut Buffer<f32>) {
+    std::mem::swap(view, &mut **buffer); // error[E0277]
+}
+
+fn launch_without_unsafe(stream: &Stream, kernel: &Kernel) {
+    let _ = stream.launch(kernel, Grid::covering(1), ()); // error[E0133]
+}
+
+fn pass_host_memory_to_a_kernel(stream: &Stream, kernel: &Kernel, host: &[f32]) {
+    let _ = unsafe { stream.launch(kernel, Grid::covering(1), (host,)) }; // error[E0277]
+}
+
+fn submit_one_write_twice(first: &Stream, second: &Stream, mut buffer: Buffer<f32>) {
+    let accesses = [buffer.write()];
+    let _ = first.submit(accesses, |_, _| ());
+    let _ = second.submit(accesses, |_, _| ()); // error[E0382]
+}
+
+fn element_with_invalid_bit_patterns(stream: &Stream) {
+    let _ = stream.alloc::<bool>(1); // error[E0277]
+}
