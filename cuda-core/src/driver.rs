@@ -18,11 +18,9 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+/// Turns the outcome of a driver function into a result.
 #[inline]
-pub(crate) fn check(
-    function: &str,
-    outcome: Result<CUresult, cutwater_loader::Error>,
-) -> Result<()> {
+pub fn check(function: &str, outcome: Result<CUresult, cutwater_loader::Error>) -> Result<()> {
     match outcome? {
         CUresult::CUDA_SUCCESS => Ok(()),
         status => Err(failure(function, status)),

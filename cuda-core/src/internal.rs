@@ -11,6 +11,7 @@ use std::{
 
 use cutwater_loader::Library;
 
+pub use crate::driver::check as check_driver;
 use crate::{
     Access, DType, Device, Error, ErrorKind, Layout, Result, Scalar, Slice, Stream,
     order::{Release, Resource, Tracker, Usage},
@@ -19,6 +20,12 @@ use crate::{
 /// Makes an error.
 pub fn error(kind: ErrorKind, status: Option<(Library, u32)>, message: String) -> Error {
     Error::new(kind, status, message)
+}
+
+/// Puts what was being done in front of an error's message.
+#[cold]
+pub fn in_operation(operation: fmt::Arguments<'_>, error: &Error) -> Error {
+    Error::new(error.kind(), error.status(), format!("{operation}: {error}"))
 }
 
 /// Locks a mutex whose data is consistent between any two statements, so a panic cannot harm it.

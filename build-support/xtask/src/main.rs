@@ -2,7 +2,9 @@
 
 mod bindgen;
 mod generated;
+mod gpu_bundle;
 mod process;
+mod ptx;
 mod wheels;
 
 use clap::Parser;
@@ -12,6 +14,10 @@ use clap::Parser;
 enum Task {
     /// Generate the sys crates from NVIDIA's pinned headers (needs libclang and pip)
     Bindgen(generated::Output),
+    /// Generate the shipped PTX with NVRTC 11.8 (needs pip)
+    Ptx(generated::Output),
+    /// Write the tests, examples and benchmarks to target/gpu-bundle, for a GPU host with no Rust
+    GpuBundle,
     /// Install one generation of NVIDIA's wheels and print its folder (needs pip)
     Wheels { generation: wheels::Generation },
 }
@@ -19,6 +25,8 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bindgen(output) => bindgen::run(&output),
+        Task::Ptx(output) => ptx::run(&output),
+        Task::GpuBundle => gpu_bundle::run(),
         Task::Wheels { generation } => {
             println!("{}", generation.install()?.display());
             Ok(())

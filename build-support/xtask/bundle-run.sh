@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Runs a GPU bundle. Everything here requires the GPU, and leaves its results in results/.
+set -uo pipefail
+
+usage() {
+    cat >&2 <<'TEXT'
+usage: run [test|sanitize|bench|peers] [FILTER]
+
+  test      the tests and the examples (the default)
+  sanitize  the same under compute-sanitizer
+  bench     the criterion benchmarks
+  peers     the same work beside cudarc and PyTorch; writes results/ratios.json
+
+FILTER is part of the name of a program, a test or a benchmark.
+TEXT
+    exit 2
+}
+
+(($# <= 2)) || usage
+mode=${1:-test}
+filter=${2:-}
+[[ $mode =~ ^(test|sanitize|bench|peers)$ ]] || usage
+cd "$(dirname "${BASH_SOURCE[0]}")" && mkdir -p results || exit
+export CUTWATER_REQUIRE=gpu
+ran=0
+failures=()
+
+step() {
+    local name=$1
+    shift
+    echo "== $name"
+    ran=$((ran + 1))
+    "$@" || failures+=("$name")
+}
+
+# Runs the tests and examples that the filter selects, each behind the command in "$@".
+each_program() {
+    local program
+    for program in tests/*; do
+        # These fault on purpose.
+        [[ $mode == sanitize && $program == *-fault ]] && continue
+        if [[ $program == *"$filter"* ]]; then
+            step "$program" "$@" "$program"
+        elif [[ -n $("$program" --list -- "$filter") ]]; then
+            step "$program" "$@" "$program" -- "$filter"
+        fi
+    done
+    for program in examples/*; do
+        [[ $program == *"$filter"* ]] && step "$program" "$@" "$program"
+    done
+    # A wrong override is an error, not a fallback, so this is a host with only a driver.
+    for program in tests/kernels-gpu examples/vecadd; do
+        [[ $program == *"$filter"* ]] && step "$program without NVRTC" env CUTWATER_NVRTC=/dev/null "$@" "$program"
+    done
+}
+
+sanitizer_sees_an_overrun() {
+    local report
+    report=$("$@" tests/cuda-core-fault --overrun 2>&1)
+    grep -m 1 'Invalid __global__ write of size 4' <<<"$report" || { echo "$report" && false; }
+}
+
+main() {
+    echo "commit $(<commit)"
+    bin/cutwater doctor --json >results/doctor.json
+    case $mode in
+    test) each_program env ;;
+    sanitize)
+        # Failing driver calls are not reported, because tests provoke them and check the errors.
+        local sanitizer=(env CUTWATER_ALLOCATOR=exact compute-sanitizer --error-exitcode 1 --report-api-errors no)
+        step "a planted overrun is caught" sanitizer_sees_an_overrun "${sanitizer[@]}"
+        ran=0
+        each_program "${sanitizer[@]}"
+        ;;
+    bench) step speed env CRITERION_HOME="$PWD/results/criterion" bin/speed --bench --noplot -- "$filter" ;;
+    peers) step peers bin/peers --commit "$(<commit)" --torch bin/torch_peer.py --output results/ratios.json -- "$filter" ;;
+    esac
+    ((ran > 0)) || failures+=("nothing matches '$filter'")
+    ((${#failures[@]} == 0)) && echo "$mode: all passed" && return
+    printf 'FAILED: %s\n' "${failures[@]}"
+    return 1
+}
+
+main 2>&1 | tee "results/$mode${filter:+-${filter//[^[:alnum:]_-]/_}}.log"

@@ -1,0 +1,84 @@
+//! Packs everything that needs a GPU, for hosts that have no Rust.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::process;
+
+const LIMIT: u64 = 32 << 20;
+/// The test targets that need a GPU or NVIDIA's libraries have these names in every crate.
+const TEST_TARGETS: [&str; 3] = ["gpu", "fault", "libraries"];
+
+pub(crate) fn run() -> Result<()> {
+    let mut workspace = process::cargo();
+    workspace.args(["build", "--bins", "--examples", "--bench", "speed"]);
+    workspace.args(TEST_TARGETS.iter().flat_map(|name| ["--test", name]));
+    let mut peers = process::cargo();
+    // One target folder, so that the two workspaces share what they both build.
+    peers
+        .args(["build", "--manifest-path", "benches/peers/Cargo.toml", "--target-dir"])
+        .arg(process::target());
+    let programs = [executables(workspace)?, executables(peers)?].concat();
+
+    let bundle = process::target().join("gpu-bundle");
+    if bundle.exists() {
+        fs::remove_dir_all(&bundle)?;
+    }
+    let mut size = 0;
+    for (place, built) in programs {
+        let packed = bundle.join(place);
+        fs::create_dir_all(packed.parent().unwrap_or(&bundle))?;
+        process::output(process::command("strip").arg("-o").arg(&packed).arg(built))?;
+        size += fs::metadata(packed)?.len();
+    }
+    for (from, to) in [
+        ("build-support/xtask/bundle-run.sh", "run"),
+        ("benches/peers/torch_peer.py", "bin/torch_peer.py"),
+    ] {
+        size += fs::copy(process::root().join(from), bundle.join(to))
+            .with_context(|| format!("cannot copy {from}"))?;
+    }
+    // A source archive has no history, and is still worth bundling.
+    let commit = process::output(process::command("git").args(["describe", "--always", "--dirty"]));
+    fs::write(bundle.join("commit"), commit.as_deref().unwrap_or("unknown\n"))?;
+
+    let mebibytes = size as f64 / f64::from(1 << 20);
+    ensure!(
+        size < LIMIT,
+        "the bundle has grown to {mebibytes:.1} MiB; merge or shrink its programs"
+    );
+    println!("{} ({mebibytes:.1} MiB)", bundle.display());
+    Ok(())
+}
+
+/// Builds, and returns each program's place in the bundle with the file that cargo made.
+fn executables(mut build: Command) -> Result<Vec<(String, PathBuf)>> {
+    let messages =
+        process::output(build.args(["--release", "--message-format=json-render-diagnostics"]))?;
+    let mut programs = Vec::new();
+    for line in messages.lines() {
+        let message: Value = serde_json::from_str(line)?;
+        let text = |pointer| message.pointer(pointer).and_then(Value::as_str);
+        let (Some(file), Some(name), Some(manifest)) =
+            (text("/executable"), text("/target/name"), text("/manifest_path"))
+        else {
+            continue;
+        };
+        let folder = Path::new(manifest).parent().filter(|folder| *folder != process::root());
+        let place = match (text("/target/kind/0"), folder.and_then(Path::file_name)) {
+            (Some("test"), Some(package)) => format!("tests/{}-{name}", package.display()),
+            (Some("test"), None) => format!("tests/cutwater-{name}"),
+            (Some("example"), None) => format!("examples/{name}"),
+            (Some("bench" | "bin"), _) => format!("bin/{name}"),
+            _ => continue,
+        };
+        programs.push((place, file.into()));
+    }
+    Ok(programs)
+}

@@ -1,0 +1,30 @@
+//! Generates the PTX that hosts with only a driver run.
+
+use anyhow::Result;
+
+use crate::{generated::Output, process, wheels::Generation};
+
+/// Each source's folder and name. Its PTX goes to `generated/` in that folder.
+const SOURCES: [(&str, &str); 2] = [("kernels/src", "add"), ("examples", "vecadd")];
+/// The oldest compute capability that NVRTC 11.8 does not call deprecated.
+const OLDEST_GPU: [&str; 2] = ["5", "0"];
+
+pub(crate) fn run(output: &Output) -> Result<()> {
+    // A driver refuses PTX from a newer compiler than itself, so the oldest one makes it.
+    let nvrtc = Generation::Cu11.install()?;
+    for (folder, name) in SOURCES {
+        let ptx = process::output(
+            process::cargo()
+                .args(["run", "--quiet", "--package", "cutwater-nvrtc", "--example", "ptx", "--"])
+                .arg(format!("{folder}/{name}.cu"))
+                .args(OLDEST_GPU)
+                .env("CUTWATER_NVRTC", &nvrtc),
+        )?;
+        let text = format!(
+            "// Generated from {name}.cu by `cargo xtask ptx`. Do not edit.\n{}\n",
+            ptx.trim_end()
+        );
+        output.store(&format!("{folder}/generated/{name}.ptx"), &text, "ptx")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! The calls into NVRTC.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::{CStr, CString, c_char},
+    ptr,
+};
+
+use cutwater_core::{ComputeCapability, ErrorKind, Result, internal};
+use cutwater_loader::{Library, Version};
+
+use crate::sys::{self, nvrtcProgram, nvrtcResult};
+
+type Outcome = Result<nvrtcResult, cutwater_loader::Error>;
+
+fn check(doing: &str, outcome: Outcome) -> Result<()> {
+    let status = outcome?;
+    let kind = match status {
+        nvrtcResult::NVRTC_SUCCESS => return Ok(()),
+        nvrtcResult::NVRTC_ERROR_COMPILATION => ErrorKind::CompileFailed,
+        nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+        nvrtcResult::NVRTC_ERROR_INVALID_OPTION | nvrtcResult::NVRTC_ERROR_INVALID_INPUT => {
+            ErrorKind::InvalidArgument
+        }
+        _ => ErrorKind::Other,
+    };
+    // SAFETY: NVRTC returns a static C string for any code, known or not.
+    let name = unsafe { CStr::from_ptr(sys::nvrtcGetErrorString(status)?) }.to_string_lossy();
+    let message = format!("{doing} failed with {name}");
+    Err(internal::error(kind, Some((Library::Nvrtc, status.0)), message))
+}
+
+pub(crate) fn version() -> Result<Version> {
+    Ok(cutwater_loader::load(Library::Nvrtc)?.version())
+}
+
+/// The GPU generations that this NVRTC compiles for.
+pub(crate) fn generations() -> Result<Vec<ComputeCapability>> {
+    let nvrtc = version()?;
+    let numbers = if nvrtc < Version::new(11, 2, 0) {
+        // These two releases cannot be asked.
+        let ampere_consumer = (nvrtc.minor == 1).then_some(86);
+        [35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80]
+            .into_iter()
+            .chain(ampere_consumer)
+            .collect()
+    } else {
+        let mut count = 0;
+        // SAFETY: the pointer is valid for one `int`.
+        check("nvrtcGetNumSupportedArchs", unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) })?;
+        let mut numbers = vec![0; count as usize];
+        // SAFETY: the list has the length that NVRTC asked for.
+        check("nvrtcGetSupportedArchs", unsafe {
+            sys::nvrtcGetSupportedArchs(numbers.as_mut_ptr())
+        })?;
+        numbers
+    };
+    Ok(numbers.into_iter().map(|n| ComputeCapability::new(n as u32 / 10, n as u32 % 10)).collect())
+}
+
+/// One program inside NVRTC.
+pub(crate) struct Compilation(nvrtcProgram);
+
+impl Compilation {
+    pub(crate) fn new(source: &CStr, name: &CStr) -> Result<Self> {
+        let (mut raw, none) = (ptr::null_mut(), ptr::null());
+        // SAFETY: both are C strings, and with no headers their lists may be null.
+        check("nvrtcCreateProgram", unsafe {
+            sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), name.as_ptr(), 0, none, none)
+        })?;
+        Ok(Self(raw))
+    }
+
+    /// `doing` starts the message of a failure.
+    pub(crate) fn compile(&mut self, doing: &str, options: &[CString]) -> Result<()> {
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let count = i32::try_from(options.len()).unwrap_or(i32::MAX);
+        // SAFETY: the program is live, and the list holds at least `count` C strings.
+        check(doing, unsafe { sys::nvrtcCompileProgram(self.0, count, options.as_ptr()) })
+    }
+
+    pub(crate) fn log(&self) -> Result<String> {
+        let log = self.output(
+            "nvrtcGetProgramLog",
+            sys::nvrtcGetProgramLogSize,
+            sys::nvrtcGetProgramLog,
+        )?;
+        Ok(String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).into())
+    }
+
+    pub(crate) fn cubin(&self) -> Result<Vec<u8>> {
+        self.output("nvrtcGetCUBIN", sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+    }
+
+    pub(crate) fn ptx(&self) -> Result<Vec<u8>> {
+        let mut text = self.output("nvrtcGetPTX", sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?;
+        text.pop_if(|last| *last == 0);
+        Ok(text)
+    }
+
+    fn output(
+        &self,
+        function: &str,
+        measure: unsafe fn(nvrtcProgram, *mut usize) -> Outcome,
+        fetch: unsafe fn(nvrtcProgram, *mut c_char) -> Outcome,
+    ) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: the program is live, and the pointer is valid for one size.
+        check(function, unsafe { measure(self.0, &mut size) })?;
+        let mut bytes = vec![0u8; size];
+        if size > 0 {
+            // SAFETY: each caller passes a matching pair, so `fetch` writes `size` bytes.
+            check(function, unsafe { fetch(self.0, bytes.as_mut_ptr().cast()) })?;
+        }
+        Ok(bytes)
+    }
+}
+
+impl Drop for Compilation {
+    fn drop(&mut self) {
+        // SAFETY: the program is ours and live. This fails only for an invalid one.
+        let _ = unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+    }
+}

@@ -1,0 +1,44 @@
+//! GPU compute for people who write ML frameworks: device memory, JIT kernels, GEMM and
+//! convolution, on whichever CUDA 11 to 13 install the machine has.
+//!
+//! Nothing is linked and no CUDA is needed to build. Each library is found and opened at its
+//! first use, and where none is usable the error says why and what to do.
+//!
+//! ```no_run
+//! use cutwater::{Device, kernels};
+//!
+//! let gpu = Device::new(0)?;
+//! let stream = gpu.stream()?;
+//! let (a, b) = (stream.upload(&[1.0f32, 2.0])?, stream.upload(&[10.0f32, 20.0])?);
+//! let mut sum = stream.alloc(2)?;
+//! kernels::add(&stream, &a, &b, &mut sum)?;
+//! assert_eq!(stream.download(&sum)?, [11.0, 22.0]);
+//! # Ok::<(), cutwater::Error>(())
+//! ```
+//!
+//! # Safety
+//!
+//! Safe code cannot cause an out-of-bounds device access, a use after free, two unordered
+//! conflicting accesses, or a transfer into memory that Rust can see, on any mix of streams and
+//! threads. `unsafe` is kept for running your own kernels and for importing foreign handles.
+//!
+//! # Features
+//!
+//! Each of `nvrtc`, `cublas`, `cudnn` and `kernels` adds the module of its name, and all are on by
+//! default. No feature chooses a CUDA version.
+
+pub use cutwater_core::{
+    Access, Accesses, Argument, ArgumentList, Arguments, Buffer, ByValue, ComputeCapability, DType,
+    Device, Error, ErrorKind, Event, Grid, Kernel, Layout, MemoryStats, Module, Pod, Properties,
+    Result, Scalar, Slice, Stream, View, ViewMut, bf16, f16, sys,
+};
+#[cfg(feature = "cublas")]
+pub use cutwater_cublas as cublas;
+#[cfg(feature = "cudnn")]
+pub use cutwater_cudnn as cudnn;
+#[cfg(feature = "kernels")]
+pub use cutwater_kernels as kernels;
+pub use cutwater_loader as loader;
+pub use cutwater_loader::is_available;
+#[cfg(feature = "nvrtc")]
+pub use cutwater_nvrtc as nvrtc;
