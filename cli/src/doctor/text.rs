@@ -1,0 +1,94 @@
+//! The report for people.
+
+use cutwater_loader::{Gpu, Verdict};
+
+use super::report::{LibraryReport, Report};
+
+/// The refusals shown for each library, so that the report fits one screen.
+const MOST_REFUSALS: usize = 2;
+
+pub(super) fn render(report: &Report, verbose: bool) -> String {
+    let mut lines = gpu_rows(&report.gpus);
+    for library in &report.libraries {
+        lines.extend(section(&library.library.to_string(), library_lines(library, verbose)));
+    }
+    lines.push(String::new());
+    let mut notes: Vec<&String> = Vec::new();
+    for note in report.libraries.iter().flat_map(|it| &it.search.notes) {
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+    lines.extend(notes.iter().map(|note| format!("Note: {note}")));
+    lines.extend(remedies(report));
+    lines.push(conclusion(report));
+    lines.join("\n") + "\n"
+}
+
+/// Puts `title` before the first line, and indents the rest to match.
+fn section(title: &str, lines: Vec<String>) -> Vec<String> {
+    let titles = std::iter::once(title).chain(std::iter::repeat(""));
+    titles.zip(lines).map(|(title, line)| format!("{title:<13}{line}")).collect()
+}
+
+/// One row for each run of equal GPUs.
+fn gpu_rows(gpus: &[Gpu]) -> Vec<String> {
+    let describe = |same: &[Gpu]| {
+        let Gpu { name, compute_capability: (major, minor), memory, .. } = &same[0];
+        let count = if same.len() > 1 { format!("{} x ", same.len()) } else { String::new() };
+        let gibibytes = *memory as f64 / f64::from(1 << 30);
+        format!("{count}{name}, compute capability {major}.{minor}, {gibibytes:.1} GiB")
+    };
+    let rows: Vec<_> = gpus.chunk_by(PartialEq::eq).map(describe).collect();
+    section("GPU", if rows.is_empty() { vec!["none".into()] } else { rows })
+}
+
+fn library_lines(report: &LibraryReport, verbose: bool) -> Vec<String> {
+    let search = &report.search;
+    let mut lines = match (&report.loaded, search.chosen()) {
+        (Ok(loaded), Some(chosen)) => vec![
+            format!("{}, found through {}", loaded.version(), chosen.source),
+            chosen.path.display().to_string(),
+        ],
+        (Ok(loaded), None) => vec![loaded.version().to_string()],
+        (Err(_), _) if search.candidates.is_empty() => vec!["not found".into()],
+        (Err(_), _) => vec!["no usable copy".into()],
+    };
+    let losers = search.candidates.iter().filter(|it| it.verdict != Verdict::Chosen);
+    if verbose {
+        lines.extend(
+            losers.map(|it| format!("{} (from {}) {}", it.path.display(), it.source, it.verdict)),
+        );
+        lines.extend(search.folders.iter().map(|folder| format!("searched {}", folder.display())));
+    } else {
+        let refused: Vec<_> =
+            losers.filter(|it| matches!(it.verdict, Verdict::Refused(_))).collect();
+        let (shown, hidden) = refused.split_at(refused.len().min(MOST_REFUSALS));
+        lines.extend(shown.iter().map(|it| format!("{} {}", it.path.display(), it.verdict)));
+        if !hidden.is_empty() {
+            lines.push(format!("{} more refused (see --verbose)", hidden.len()));
+        }
+    }
+    lines
+}
+
+/// Libraries with the same remedy share a line.
+fn remedies(report: &Report) -> Vec<String> {
+    let missing = report.libraries.iter().filter_map(|it| it.loaded.as_ref().err());
+    let remedies: Vec<_> = missing.filter_map(|it| Some((it.library(), it.remedy()?))).collect();
+    let line = |same: &[(cutwater_loader::Library, &str)]| {
+        let libraries: Vec<_> = same.iter().map(|(library, _)| library.to_string()).collect();
+        format!("To get {}: {}", libraries.join(" and "), same[0].1)
+    };
+    remedies.chunk_by(|a, b| a.1 == b.1).map(line).collect()
+}
+
+fn conclusion(report: &Report) -> String {
+    let is_complete = report.libraries.iter().all(|it| it.loaded.is_ok());
+    match (report.is_usable(), is_complete) {
+        (true, true) => "Everything works.",
+        (true, false) => "The GPU works, for programs that can do without what is missing.",
+        (false, _) => "CUDA cannot be used on this machine as it is.",
+    }
+    .into()
+}

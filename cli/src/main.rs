@@ -1,0 +1,37 @@
+//! The `cutwater` program.
+
+mod doctor;
+mod setup;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+
+/// Explains this machine's CUDA, and installs what it lacks.
+#[derive(Parser)]
+#[command(name = "cutwater", version)]
+enum Command {
+    /// Shows the GPUs and the CUDA libraries, tries each, and says how to fix what fails
+    Doctor(doctor::Options),
+    /// Installs NVIDIA's libraries and headers for this user, to fit the driver and the GPU
+    Setup(setup::Options),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Setup(options) => setup::run(&options).map(|()| ExitCode::SUCCESS),
+    };
+    result.unwrap_or_else(|error| {
+        say(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Prints a line of progress. Unlike `eprintln!`, it does not panic once nobody is reading.
+fn say(line: impl std::fmt::Display) {
+    writeln!(io::stderr(), "{line}").ok();
+}
