@@ -3,7 +3,6 @@
 use super::{
     Found, Search,
     files::Checked,
-    order::Origin,
     prospects::{Family, Prospect},
 };
 use crate::{Candidate, Library, Verdict, machine::Opened, refusal::Refusal};
@@ -71,29 +70,13 @@ impl Search<'_> {
                 (None, Some(drawback)) => Verdict::Outranked(drawback.to_string()),
                 (None, None) => Verdict::Outranked("it comes later in the search order".into()),
             };
-            let source = self.first_origin(prospect, verdict == Verdict::Chosen).to_string();
+            let source = prospect.place.origin.to_string();
             log::debug!("{library}: {} (from {source}): {verdict}", prospect.path.display());
             Candidate { path: prospect.path.clone(), source, verdict }
         };
         let candidates = prospects.iter().enumerate().map(record).collect();
         let refusals = refusals.into_iter().flatten().collect();
         Choice { found: chosen.map(|(_, found)| found), candidates, refusals }
-    }
-
-    /// A file that an earlier search opened is now in the process, but that is not how it was found.
-    fn first_origin(&self, prospect: &Prospect, is_chosen: bool) -> Origin {
-        let Some(folder) = prospect.path.parent() else { return prospect.place.origin };
-        let mut origins = self.session.origins.borrow_mut();
-        match prospect.place.origin {
-            Origin::InProcess => origins.get(folder).copied().unwrap_or(Origin::InProcess),
-            origin => {
-                if let (true, Ok(family)) = (is_chosen, &prospect.family) {
-                    let folders = [Some(folder), family.main.real.parent()];
-                    origins.extend(folders.into_iter().flatten().map(|it| (it.to_owned(), origin)));
-                }
-                origin
-            }
-        }
     }
 
     /// The system binds by name to the first library that has that name, wherever it came from.

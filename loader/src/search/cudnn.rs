@@ -1,6 +1,6 @@
 //! Chooses and opens cuDNN, whose builds for different CUDA majors share their file names.
 
-use std::{cell::LazyCell, ops::Range};
+use std::{cell::LazyCell, ops::Range, path::PathBuf};
 
 use super::{
     Found, Search,
@@ -8,6 +8,7 @@ use super::{
     files::Checked,
     names::{self, Name},
     prospects::{Family, Prospect},
+    values,
 };
 use crate::{
     Library, Version,
@@ -16,7 +17,7 @@ use crate::{
     refusal::Refusal,
 };
 
-/// The Windows releases that open `zlibwapi.dll` and end the process if it is missing.
+/// The Windows releases that end the process if `zlibwapi.dll` is missing. 8.9.4 has it built in.
 const NEEDS_ZLIB: Range<Version> = Version::new(8, 3, 0)..Version::new(8, 9, 4);
 
 impl Search<'_> {
@@ -28,7 +29,9 @@ impl Search<'_> {
                 return Ok(None);
             }
             let other_major = || preferred.filter(|&it| it != major).map(Drawback::OtherMajor);
-            Ok(self.gpu_drawback(major, None).or_else(other_major))
+            let build = self.session.cudnn_builds.borrow().get(&family.main.real).copied();
+            let own = || self.cudnn_drawback(build?.version);
+            Ok(self.gpu_drawback(major, None).or_else(own).or_else(other_major))
         };
         self.choose(Library::Cudnn, drawback, |_, family| self.open_cudnn(family))
     }
@@ -126,13 +129,8 @@ impl Search<'_> {
         let imports = |part: &Checked| {
             part.header.needs.iter().any(|need| need.eq_ignore_ascii_case("zlibwapi.dll"))
         };
-        if family.companions.iter().any(imports) {
-            return true;
-        }
-        // A part that is linked with cuBLAS opens only after it.
-        let major = self.evident_major(family);
-        let _cublas = major.map(|_| self.choose_from_toolkit(Library::Cublas, major).found);
-        self.ask_build(family).is_ok_and(|build| NEEDS_ZLIB.contains(&build.version))
+        family.companions.iter().any(imports)
+            || self.ask_build(family).is_ok_and(|build| NEEDS_ZLIB.contains(&build.version))
     }
 
     /// `None` where no release needs it.
@@ -155,8 +153,8 @@ impl Search<'_> {
         Err(Refusal::NoZlib(first_fault.unwrap_or_default()))
     }
 
-    fn search_path_folders(&self) -> Vec<std::path::PathBuf> {
-        let mut folders = super::values::paths(self.machine, "PATH");
+    fn search_path_folders(&self) -> Vec<PathBuf> {
+        let mut folders = values::paths(self.machine, "PATH");
         folders.extend(self.machine.executable().and_then(|it| Some(it.parent()?.to_owned())));
         folders.extend(self.machine.system_folder());
         folders.retain(|folder| self.machine.is_absolute(folder));

@@ -7,7 +7,11 @@ use std::{
 };
 
 use super::{Search, names::Name, places::Place};
-use crate::{Library, machine::Header, refusal::Refusal};
+use crate::{
+    Library,
+    machine::{Header, Os},
+    refusal::Refusal,
+};
 
 /// A file with the name of a library.
 #[derive(Clone, Debug)]
@@ -36,14 +40,14 @@ fn may_be_nvidias(name: &[u8]) -> bool {
     })
 }
 
-impl Search<'_> {
-    fn named(&self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<File> {
-        let file = |path: PathBuf| Some(File { name: Name::of(self.os(), &path)?, path });
-        paths.into_iter().filter_map(file).collect()
-    }
+/// Those of `paths` that have the name of a library.
+pub(super) fn named(os: Os, paths: impl IntoIterator<Item = PathBuf>) -> Vec<File> {
+    paths.into_iter().filter_map(|path| Some(File { name: Name::of(os, &path)?, path })).collect()
+}
 
+impl Search<'_> {
     pub(super) fn in_process(&self) -> Vec<File> {
-        self.named(self.machine.in_process())
+        named(self.os(), self.machine.in_process())
     }
 
     /// In the order in which to try them: the newest major first, and within one the name that the
@@ -54,7 +58,7 @@ impl Search<'_> {
         }
         let mut names = self.machine.list(folder);
         names.retain(|name| may_be_nvidias(name.as_encoded_bytes()));
-        let mut files = self.named(names.iter().map(|name| folder.join(name)));
+        let mut files = named(self.os(), names.iter().map(|name| folder.join(name)));
         files.sort_by_cached_key(|File { name, .. }| {
             // A driver's long name starts with its release, and its short name with 1.
             let major = name.major().map(|major| if name.is("cuda") { 1 } else { major });

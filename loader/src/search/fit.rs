@@ -74,6 +74,11 @@ impl Search<'_> {
         self.capabilities().any(|it| it < oldest_gpu_of_cuda(major)).then_some(Drawback::DropsAGpu)
     }
 
+    pub(super) fn cudnn_drawback(&self, version: Version) -> Option<Drawback> {
+        let oldest = oldest_gpu_of_cudnn(version);
+        self.capabilities().any(|gpu| gpu < oldest).then_some(Drawback::DropsAGpu)
+    }
+
     /// The minor of the CUDA release that a copy of NVRTC or cuBLAS belongs to. A wheel's names
     /// lack it, but NVRTC's builtins in the same install always have it.
     fn cuda_minor(&self, prospect: &Prospect, family: &Family) -> Option<u32> {

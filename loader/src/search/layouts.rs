@@ -14,7 +14,7 @@ struct Layout {
 const LINUX: &[Layout] = &[
     // Toolkits, conda, distributions, cuDNN's archives and the HPC SDK.
     Layout {
-        trees: &["", "cuda", "cuda/#", "math_libs", "math_libs/#"],
+        trees: &["", "#", "cuda", "cuda/#", "math_libs", "math_libs/#"],
         leaves: &["", "lib64", "lib", "targets/*/lib", "lib/{arch}-linux-gnu"],
     },
     // Wheels.

@@ -44,8 +44,9 @@ pub(crate) struct Session {
     /// The program's settings, by the name of the library's override variable.
     paths: HashMap<&'static str, PathBuf>,
     unsearched: HashSet<&'static str>,
-    /// How each folder that a library was loaded from was found.
-    origins: RefCell<HashMap<PathBuf, order::Origin>>,
+    /// What earlier searches opened. Unlike what the program opened, it has no claim to be
+    /// chosen, so the result does not depend on which library is used first.
+    opened: RefCell<HashSet<PathBuf>>,
     cudnn_builds: RefCell<HashMap<PathBuf, CudnnBuild>>,
 }
 
@@ -73,6 +74,8 @@ struct Search<'a> {
     session: &'a Session,
     /// `None` with no driver, when any version will do.
     hardware: Option<Hardware>,
+    /// The libraries that were in the process without any search having opened them.
+    programs_own: Vec<files::File>,
     listings: RefCell<HashMap<PathBuf, Rc<[files::File]>>>,
     places: RefCell<HashMap<Library, Rc<places::Places>>>,
     prospects: RefCell<HashMap<Library, Rc<[prospects::Prospect]>>>,
@@ -96,7 +99,10 @@ pub(crate) fn find(
     hardware: Option<Hardware>,
     library: Library,
 ) -> (Result<Found, Error>, Explanation) {
+    let before = machine.in_process();
+    let programs_own = before.iter().filter(|path| !session.opened.borrow().contains(*path));
     let search = Search {
+        programs_own: files::named(machine.platform().os, programs_own.cloned()),
         machine,
         session,
         hardware,
@@ -109,6 +115,9 @@ pub(crate) fn find(
         Library::Cudnn => search.choose_cudnn(),
         _ => search.choose_from_toolkit(library, None),
     };
+    let opened = machine.in_process().into_iter().filter(|path| !before.contains(path));
+    session.opened.borrow_mut().extend(opened);
+
     let places = search.places(library);
     let explanation = Explanation {
         candidates: choice.candidates,

@@ -6,7 +6,9 @@ use std::{
 };
 
 use super::{
-    Search, glob, layouts, ld_config,
+    Search,
+    files::File,
+    glob, layouts, ld_config,
     names::Name,
     order::{self, Origin, Step},
     system, values,
@@ -184,23 +186,18 @@ impl Collector<'_> {
     }
 
     fn add_in_process(&mut self) {
-        let loaded = self.search.in_process();
-        for file in
-            loaded.iter().filter(|file| file.name.is(self.library.name())).collect::<Vec<_>>()
-        {
+        let (search, library) = (self.search, self.library);
+        let is_wanted = |file: &&File| file.name.is(library.name());
+        for file in search.programs_own.iter().filter(is_wanted) {
             self.add_file(Origin::InProcess, &file.path);
         }
-        for file in &loaded {
-            if let Some(folder) = file.path.parent()
-                && is_relative_of(self.library, &file.name)
-            {
-                // The folder may hold other majors, which nothing binds this process to.
-                let siblings = self.search.libraries_in(folder);
-                let same = |it: &&super::files::File| it.name.major() == file.name.major();
-                for sibling in siblings.iter().filter(same) {
-                    if sibling.name.is(self.library.name()) {
-                        self.add_file(Origin::InProcess, &sibling.path);
-                    }
+        for relative in search.programs_own.iter().filter(|it| is_relative_of(library, &it.name)) {
+            let Some(folder) = relative.path.parent() else { continue };
+            // The folder may hold other majors, which nothing binds this process to.
+            let major = search.accept_loaded(relative).name.major();
+            for file in search.libraries_in(folder).iter().filter(is_wanted) {
+                if file.name.major() == major {
+                    self.add_file(Origin::InProcess, &file.path);
                 }
             }
         }

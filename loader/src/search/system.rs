@@ -10,7 +10,7 @@ pub(super) fn has(machine: &dyn Machine, path: &str) -> bool {
 }
 
 fn text(machine: &dyn Machine, path: &str) -> String {
-    let contents = machine.read(Path::new(path)).filter(|_| machine.platform().os == Os::Linux);
+    let contents = has(machine, path).then(|| machine.read(Path::new(path))).flatten();
     String::from_utf8_lossy(&contents.unwrap_or_default()).into_owned()
 }
 

@@ -1,5 +1,8 @@
 //! Checks a library file before the system maps it: a truncated one would kill the process.
 
+#[cfg(test)]
+mod tests;
+
 use object::{
     LittleEndian as LE, ReadRef, elf, pe,
     read::{
