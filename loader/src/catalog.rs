@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, ops::RangeInclusive};
 
-use crate::Library;
+use crate::{Library, Version};
 
 /// The CUDA majors that the bindings are known to fit.
 pub(crate) const CUDA_MAJORS: RangeInclusive<u32> = 11..=13;
@@ -128,6 +128,10 @@ pub(crate) fn cudnn_parts(major: u32) -> &'static [&'static str] {
         ],
     }
 }
+
+/// The parts that cuDNN 9 gained later, each with a version by which it had them.
+pub(crate) const LATER_CUDNN_PARTS: &[(Version, &str)] =
+    &[(Version::new(9, 21, 0), "cudnn_engines_tensor_ir"), (Version::new(9, 29, 0), "cudnn_ext")];
 
 /// The compilers that the driver opens by name when it is first given PTX.
 pub(crate) const DRIVER_COMPILERS: &[&str] =

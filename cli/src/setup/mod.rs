@@ -58,7 +58,9 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         }
         None => store.add(&plan, |work| {
             let installer = Installer::find(options.installer, work)?;
-            say(format_args!("Installing with {installer}. This takes up to 3 GB of disk."));
+            say(format_args!(
+                "Installing with {installer}. The result takes up to 2.5 GB of disk."
+            ));
             installer.install(&plan.wheels, work)
         })?,
     };

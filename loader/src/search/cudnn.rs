@@ -43,12 +43,26 @@ impl Search<'_> {
             Some(major) => major,
             None => {
                 let build = self.ask_build(family)?;
-                self.check_cudnn_fits(build.version)?;
+                self.check_release(family, build.version)?;
                 build.cuda_major
             }
         };
         self.check_cuda_fits(major)?;
         Ok(major)
+    }
+
+    /// What can be checked only once the version is known, which a wheel's names do not give.
+    fn check_release(&self, family: &Family, version: Version) -> Result<(), Refusal> {
+        for (since, part) in catalog::LATER_CUDNN_PARTS {
+            if version >= *since && family.companion(|name| name.is(part)).is_none() {
+                return Err(Refusal::Incomplete(names::file_name(
+                    self.os(),
+                    part,
+                    &[family.major],
+                )));
+            }
+        }
+        self.check_cudnn_fits(version)
     }
 
     /// Early releases of cuDNN 8 are linked with cuBLAS, and the Windows installer puts each build
@@ -117,7 +131,7 @@ impl Search<'_> {
             handles.push(self.open_companion(part)?);
         }
         let found = self.open_main(Library::Cudnn, family, handles)?;
-        self.check_cudnn_fits(found.version)?;
+        self.check_release(family, found.version)?;
         // It first tries each part's full name, which another build on the path may answer to.
         match found.handle.cudnn_build()?.cuda_major {
             actual if actual == major => Ok(found),

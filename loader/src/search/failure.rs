@@ -1,6 +1,6 @@
 //! The message for a library that was not found, with a remedy that fits the machine.
 
-use std::fmt::Write;
+use std::{fmt::Write, path::Path};
 
 use super::{Search, order::Origin, system};
 use crate::{Error, Explanation, Library, Verdict, machine::Os, refusal::Refusal};
@@ -30,7 +30,9 @@ impl Search<'_> {
             None => format!("No usable {library} was found ({files})."),
         };
         let refused = explanation.candidates.iter().filter_map(|it| match &it.verdict {
-            Verdict::Refused(reason) => Some(format!("Refused {}: {reason}.", it.path.display())),
+            Verdict::Refused(reason) => {
+                Some(format!("Refused {}: {reason}.", self.with_target(&it.path)))
+            }
             _ => None,
         });
         let lines = [shorten(refused.collect()), shorten(explanation.notes.clone())].concat();
@@ -38,6 +40,14 @@ impl Search<'_> {
             write!(cause, "\n  {line}").ok();
         }
         Error::missing(library, cause, self.remedy(library, refusals))
+    }
+
+    /// The target of a link is what names the release.
+    fn with_target(&self, path: &Path) -> String {
+        match self.machine.real_path(path).filter(|real| real != path) {
+            Some(real) => format!("{} (-> {})", path.display(), real.display()),
+            None => path.display().to_string(),
+        }
     }
 
     fn searched(&self, library: Library) -> Option<String> {

@@ -58,7 +58,7 @@ fn an_update_without_a_reboot_is_named() {
         .kernel_module("535.183.01")
         .change(SYSTEM, |file| file.init_error = 803)
         .run()
-        .fails(Driver, &["803", "535.183.01", "reboot"]);
+        .fails(Driver, &["803", "535.183.01", "550.120", "reboot"]);
 }
 
 #[test]

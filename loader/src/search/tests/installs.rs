@@ -153,6 +153,12 @@ fn a_family_with_any_file_missing_or_damaged_gives_way_to_a_whole_one() {
 }
 
 #[test]
+fn a_late_cudnn_needs_the_parts_that_its_release_added() {
+    let layout = Layout::linux("12.4").toolkit(DEFAULT, "12.4").cudnn(SYSTEM, "9.21.0", "12");
+    layout.run().fails(Cudnn, &["lacks libcudnn_engines_tensor_ir.so.9"]);
+}
+
+#[test]
 fn stubs_are_refused_wherever_they_were_copied() {
     Layout::linux("12.4")
         .toolkit("/opt/lib", "12.4")

@@ -1,0 +1,94 @@
+//! `cutwater doctor`, and through it the loader on real files.
+
+use std::{
+    fs,
+    process::{Command, Stdio},
+};
+
+use crate::sandbox::{Sandbox, assert_prints, libraries, printed, text};
+
+pub(crate) fn a_wrong_override_is_explained_in_every_form(sandbox: &Sandbox) {
+    let file = sandbox.path(if cfg!(windows) { "nvrtc64_120_0.dll" } else { "libnvrtc.so.12" });
+    fs::write(&file, "").unwrap();
+    let folder = file.parent().unwrap();
+    let doctor = |arguments| {
+        let mut command = sandbox.cutwater(arguments);
+        command.env("CUTWATER_NVRTC", format!("\"{}/\"", folder.display()));
+        command
+    };
+    let words =
+        [text(&file), "an empty file", "does not exist", "To get NVRTC: set CUTWATER_NVRTC"];
+    assert_prints(&mut doctor(&["doctor"]), 1, &words);
+    assert_prints(
+        &mut doctor(&["doctor", "--verbose"]),
+        1,
+        &[&format!("searched {}", text(folder))],
+    );
+
+    let nvrtc = &libraries(&doctor(&["doctor", "--json"]).output().unwrap())["nvrtc"];
+    assert!(nvrtc["error"].as_str().unwrap().contains("an empty file"), "{nvrtc}");
+    assert_eq!(nvrtc["candidates"][0]["verdict"], "refused");
+    assert_eq!(nvrtc["candidates"][0]["source"], "CUTWATER_NVRTC");
+}
+
+pub(crate) fn a_driver_that_would_not_start_is_never_started_here(sandbox: &Sandbox) {
+    sandbox.library("drivers/libcuda.so.580.1", &["DRIVER=804", "CUDA=13"]);
+    let working = sandbox.library("drivers/libcuda.so.535.1", &["DRIVER=0", "CUDA=12"]);
+    let mut doctor = sandbox.cutwater(&["doctor", "--json"]);
+    doctor.env("CUTWATER_DRIVER", sandbox.path("drivers"));
+    let child = doctor.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let id = child.id();
+    let output = child.wait_with_output().unwrap();
+
+    let (driver, log) = (&libraries(&output)["cuda"], printed(&output));
+    assert_eq!(driver["path"], text(&working));
+    assert!(
+        log.contains("started 804 in") && !log.contains(&format!("started 804 in {id}\n")),
+        "{log}"
+    );
+    assert!(log.contains(&format!("started 0 in {id}\n")), "{log}");
+}
+
+pub(crate) fn asking_one_cudnn_does_not_spoil_the_next(sandbox: &Sandbox) {
+    sandbox.library("cuda/libcublasLt.so.12", &["CUBLASLT", "CUDA=12"]);
+    sandbox.cudnn("for13", "CUDA=13");
+    let fitting = sandbox.cudnn("for12", "CUDA=12");
+    let mut doctor = sandbox.cutwater(&["doctor", "--json"]);
+    doctor.env("CUTWATER_CUBLAS", sandbox.path("cuda")).env_remove("CUTWATER_CUDNN");
+    doctor.env("CUDNN_HOME", sandbox.path("for13")).env("CUDNN_PATH", sandbox.path("for12"));
+    let output = doctor.env("LD_LIBRARY_PATH", sandbox.path("for13")).output().unwrap();
+    assert_eq!(libraries(&output)["cudnn"]["path"], text(&fitting), "{}", printed(&output));
+}
+
+pub(crate) fn files_that_would_kill_or_stall_the_process_are_refused(sandbox: &Sandbox) {
+    let cut = sandbox.library("bad/libcublasLt.so.12", &["CUBLASLT", "CUDA=12"]);
+    fs::File::options().write(true).open(cut).unwrap().set_len(2048).unwrap();
+    sandbox.library("bad/libcudnn.so.9", &["FRONT"]);
+    let run = |program, arguments: &[&str]| {
+        let mut command = Command::new(program);
+        assert!(
+            command.args(arguments).current_dir(sandbox.path("bad")).status().unwrap().success()
+        );
+    };
+    run("mkfifo", &["libcuda.so.1"]);
+    run("ln", &["-s", "libnvrtc.so.12", "libnvrtc.so.12"]);
+
+    let mut doctor = sandbox.cutwater(&["doctor"]);
+    for library in ["DRIVER", "NVRTC", "CUBLAS", "CUDNN"] {
+        doctor.env(format!("CUTWATER_{library}"), sandbox.path("bad"));
+    }
+    let words =
+        ["not a shared library", "loop", "ends after 2048 bytes", "lacks libcudnn_graph.so.9"];
+    assert_prints(&mut doctor, 1, &words);
+}
+
+pub(crate) fn the_current_folder_is_not_searched(sandbox: &Sandbox) {
+    sandbox.library("libcublasLt.so.12", &["CUBLASLT", "CUDA=12"]);
+    let mut doctor = sandbox.cutwater(&["doctor", "--json"]);
+    doctor.env_remove("CUTWATER_CUBLAS").env("LD_LIBRARY_PATH", ":.").env("CUDA_HOME", ".");
+    let library = &libraries(&doctor.output().unwrap())["cublasLt"];
+    let folders = library["folders"].as_array().unwrap();
+    assert!(folders.iter().all(|it| it.as_str().unwrap().starts_with('/')), "{library}");
+    assert!(!library["candidates"].to_string().contains("tëst"), "{library}");
+    assert!(library["notes"].to_string().contains("not an absolute path"), "{library}");
+}
