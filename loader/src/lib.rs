@@ -18,6 +18,9 @@
 //! }
 //! ```
 
+// Elsewhere nothing is ever opened.
+#![cfg_attr(not(any(target_os = "linux", windows)), allow(dead_code))]
+
 mod calls;
 mod catalog;
 mod error;

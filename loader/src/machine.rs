@@ -39,6 +39,12 @@ pub(crate) struct CudnnBuild {
     pub(crate) cuda_major: u32,
 }
 
+/// What a cuDNN reported, and the libraries that were open by then to give that answer.
+pub(crate) struct Answer {
+    pub(crate) build: CudnnBuild,
+    pub(crate) opened: Vec<PathBuf>,
+}
+
 pub(crate) trait Machine {
     fn platform(&self) -> Platform;
     /// Whether the process has rights that the user who started it lacks.
@@ -63,9 +69,10 @@ pub(crate) trait Machine {
     /// The libraries in this process, by the names under which they were opened.
     fn in_process(&self) -> Vec<PathBuf>;
     fn open(&self, path: &Path) -> Result<Box<dyn Opened>, Refusal>;
-    /// Opens the files in order, where they cannot answer for any library opened later.
-    /// `None` where the system has no such place.
-    fn open_apart(&self, paths: &[&Path]) -> Option<Vec<Box<dyn Opened>>>;
+    /// Opens a cuDNN's first part and its front library where they cannot answer for any library
+    /// opened later, and asks the front library. `None` if there is no such place, or they will
+    /// not open in it.
+    fn ask_cudnn_apart(&self, part: &Path, front: &Path) -> Option<Result<Answer, Refusal>>;
 }
 
 /// An open library. Dropping it asks the system to close it.

@@ -54,36 +54,64 @@ pub(super) unsafe fn open(path: &Path) -> Result<libloading::Library, libloading
     unsafe { libloading::os::unix::Library::open(Some(path), flags) }.map(Into::into)
 }
 
-/// Opens the files in one new namespace, of which glibc has about ten to give.
+/// Opens `first` and then `second` in a new namespace, of which glibc has about ten to give. Returns
+/// what `then` makes of `second`, and the files that are in the namespace after that.
 ///
 /// # Safety
 ///
 /// The libraries' initialisers run.
 #[cfg(target_env = "gnu")]
-pub(super) unsafe fn open_apart(paths: &[&Path]) -> Option<Vec<libloading::Library>> {
-    let mut namespace = libc::LM_ID_NEWLM;
-    let open = |path: &&Path| {
+pub(super) unsafe fn use_apart<T>(
+    first: &Path,
+    second: &Path,
+    then: impl FnOnce(libloading::Library) -> T,
+) -> Option<(T, Vec<PathBuf>)> {
+    /// The start of `struct link_map` in `link.h`.
+    #[repr(C)]
+    struct Link {
+        _base: usize,
+        name: *const std::ffi::c_char,
+        _dynamic: *const c_void,
+        next: *const Link,
+    }
+    let open = |namespace, path: &Path| {
         let path = std::ffi::CString::new(path.as_os_str().as_bytes()).ok()?;
         // SAFETY: the path is a C string, and the caller accepts the initialisers.
         let handle = unsafe { libc::dlmopen(namespace, path.as_ptr(), libc::RTLD_NOW) };
-        if handle.is_null() {
-            return None;
-        }
         // SAFETY: the handle is open, and has no other owner.
-        let library = unsafe { libloading::os::unix::Library::from_raw(handle) };
-        // SAFETY: for this request the call writes one `Lmid_t`.
-        let status =
-            unsafe { libc::dlinfo(handle, libc::RTLD_DI_LMID, (&raw mut namespace).cast()) };
-        (status == 0).then(|| library.into())
+        (!handle.is_null())
+            .then(|| (handle, unsafe { libloading::os::unix::Library::from_raw(handle) }))
     };
-    paths.iter().map(open).collect()
+    let (handle, _first) = open(libc::LM_ID_NEWLM, first)?;
+    let (mut namespace, mut link): (libc::Lmid_t, *const Link) = (0, std::ptr::null());
+    // SAFETY: for these requests the call writes one `Lmid_t` and one pointer.
+    if unsafe {
+        libc::dlinfo(handle, libc::RTLD_DI_LMID, (&raw mut namespace).cast()) != 0
+            || libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut link).cast()) != 0
+    } {
+        return None;
+    }
+    let result = then(open(namespace, second)?.1.into());
+    let mut files = Vec::new();
+    // SAFETY: the list starts at `first`, which is still open, and no other thread knows of this
+    // namespace, so none changes it.
+    while let Some(Link { name, next, .. }) = unsafe { link.as_ref() } {
+        // SAFETY: the name is a C string that lives as long as its entry.
+        files.push(OsStr::from_bytes(unsafe { CStr::from_ptr(*name) }.to_bytes()).into());
+        link = *next;
+    }
+    Some((result, files))
 }
 
 /// # Safety
 ///
 /// Nothing is asked of the caller: only glibc has namespaces.
 #[cfg(not(target_env = "gnu"))]
-pub(super) unsafe fn open_apart(_: &[&Path]) -> Option<Vec<libloading::Library>> {
+pub(super) unsafe fn use_apart<T>(
+    _: &Path,
+    _: &Path,
+    _: impl FnOnce(libloading::Library) -> T,
+) -> Option<(T, Vec<PathBuf>)> {
     None
 }
 

@@ -15,7 +15,7 @@ use super::{header, system};
 use crate::{
     Library, Version,
     calls::Exports,
-    machine::{CudnnBuild, Header, Machine, Opened, Platform},
+    machine::{Answer, CudnnBuild, Header, Machine, Opened, Platform},
     refusal::Refusal,
 };
 
@@ -99,10 +99,14 @@ impl Machine for Host {
         }
     }
 
-    fn open_apart(&self, paths: &[&Path]) -> Option<Vec<Box<dyn Opened>>> {
+    fn ask_cudnn_apart(&self, part: &Path, front: &Path) -> Option<Result<Answer, Refusal>> {
+        let ask = |front| {
+            let front = OpenLibrary(front);
+            (front.cudnn_build(), front)
+        };
         // SAFETY: as in `open`.
-        let libraries = unsafe { system::open_apart(paths) }?;
-        Some(libraries.into_iter().map(|library| Box::new(OpenLibrary(library)) as _).collect())
+        let ((build, _front), opened) = unsafe { system::use_apart(part, front, ask) }?;
+        Some(build.map(|build| Answer { build, opened }))
     }
 }
 

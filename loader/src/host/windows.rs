@@ -85,7 +85,11 @@ pub(super) unsafe fn open(path: &Path) -> Result<libloading::Library, libloading
 /// # Safety
 ///
 /// Nothing is asked of the caller: Windows has no namespaces.
-pub(super) unsafe fn open_apart(_: &[&Path]) -> Option<Vec<libloading::Library>> {
+pub(super) unsafe fn use_apart<T>(
+    _: &Path,
+    _: &Path,
+    _: impl FnOnce(libloading::Library) -> T,
+) -> Option<(T, Vec<PathBuf>)> {
     None
 }
 

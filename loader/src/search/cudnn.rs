@@ -5,7 +5,7 @@ use std::{cell::LazyCell, ops::Range, path::PathBuf};
 use super::{
     Found, Search,
     choice::{Choice, Drawback},
-    files::Checked,
+    files::{self, Checked},
     names::{self, Name},
     prospects::{Family, Prospect},
     values,
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Library, Version,
     catalog::{self, CUDA_MAJORS},
-    machine::{CudnnBuild, Opened, Os},
+    machine::{Answer, CudnnBuild, Opened, Os},
     refusal::Refusal,
 };
 
@@ -29,8 +29,8 @@ impl Search<'_> {
                 return Ok(None);
             }
             let other_major = || preferred.filter(|&it| it != major).map(Drawback::OtherMajor);
-            let build = self.session.cudnn_builds.borrow().get(&family.main.real).copied();
-            let own = || self.cudnn_drawback(build?.version);
+            let build = self.session.cudnn_builds.borrow().get(&family.main.real).cloned();
+            let own = || self.cudnn_drawback(build?.ok()?.version);
             Ok(self.gpu_drawback(major, None).or_else(own).or_else(other_major))
         };
         self.choose(Library::Cudnn, drawback, |_, family| self.open_cudnn(family))
@@ -82,25 +82,37 @@ impl Search<'_> {
     /// A part stays in the process once it has been opened, and would answer for the next cuDNN.
     /// So the question is put in a namespace of its own, and only once.
     fn ask_build(&self, family: &Family) -> Result<CudnnBuild, Refusal> {
-        if let Some(build) = self.session.cudnn_builds.borrow().get(&family.main.real) {
-            return Ok(*build);
+        if let Some(known) = self.session.cudnn_builds.borrow().get(&family.main.real) {
+            return known.clone();
         }
         let first = catalog::cudnn_parts(family.major)[0];
         let part =
             family.companion(|name| name.is(first)).ok_or(Refusal::Incomplete(first.into()))?;
-        let is_loaded = self.in_process().iter().any(|it| it.path == part.path);
-        let apart = (!is_loaded).then(|| self.machine.open_apart(&[&part.path, &family.main.path]));
-        // The front library holds its part for good, so it is asked only if the part is silent.
-        let build = match apart.flatten().as_deref() {
-            Some([part, front]) => part.cudnn_build().or_else(|_| front.cudnn_build()),
-            _ => {
+        let loaded = self.in_process();
+        let is_loaded = loaded.iter().any(|it| it.path == part.path || it.path == family.main.path);
+        let apart =
+            (!is_loaded).then(|| self.machine.ask_cudnn_apart(&part.path, &family.main.path));
+        let build = match apart.flatten() {
+            Some(answer) => answer.and_then(|answer| self.check_undiverted(part, answer)),
+            None => {
                 let _zlib = self.open_zlib(family);
                 let part = self.open_companion(part)?;
+                // The front library would hold its part for good, so it is asked last.
                 part.cudnn_build().or_else(|_| self.machine.open(&family.main.path)?.cudnn_build())
             }
-        }?;
-        self.session.cudnn_builds.borrow_mut().insert(family.main.real.clone(), build);
-        Ok(build)
+        };
+        self.session.cudnn_builds.borrow_mut().insert(family.main.real.clone(), build.clone());
+        build
+    }
+
+    /// cuDNN 9 first asks for each part by a name with its whole version, which no open library
+    /// answers to. Another copy of the same release on the system's path then gets in.
+    fn check_undiverted(&self, part: &Checked, answer: Answer) -> Result<CudnnBuild, Refusal> {
+        let mut opened = files::named(self.os(), answer.opened).into_iter();
+        match opened.find(|it| it.name.stem == part.name.stem && it.path != part.path) {
+            Some(other) => Err(Refusal::Diverted(other.path)),
+            None => Ok(answer.build),
+        }
     }
 
     /// cuDNN opens all of these by name later, and ends the process if it misses one. Whatever is
@@ -132,7 +144,7 @@ impl Search<'_> {
         }
         let found = self.open_main(Library::Cudnn, family, handles)?;
         self.check_release(family, found.version)?;
-        // It first tries each part's full name, which another build on the path may answer to.
+        // Where it could not be asked apart, this is the first sign that it was diverted.
         match found.handle.cudnn_build()?.cuda_major {
             actual if actual == major => Ok(found),
             actual => Err(Refusal::ForeignParts(actual)),

@@ -103,6 +103,9 @@ impl Search<'_> {
                  system binds every other copy to it."
             );
         }
+        if self.machine.is_privileged() {
+            return format!("install {library} for the whole system, such as in /usr/local/cuda.");
+        }
         // NVIDIA's aarch64 wheels are for servers.
         let install = if system::has(self.machine, "/etc/nv_tegra_release") {
             "run `sudo apt install nvidia-jetpack`"

@@ -36,6 +36,7 @@ pub(crate) use values::setup_folder;
 use crate::{
     Error, Explanation, Library, Version,
     machine::{CudnnBuild, Machine, Opened, Os},
+    refusal::Refusal,
 };
 
 /// What lasts from one search to the next.
@@ -47,7 +48,7 @@ pub(crate) struct Session {
     /// What earlier searches opened. Unlike what the program opened, it has no claim to be
     /// chosen, so the result does not depend on which library is used first.
     opened: RefCell<HashSet<PathBuf>>,
-    cudnn_builds: RefCell<HashMap<PathBuf, CudnnBuild>>,
+    cudnn_builds: RefCell<HashMap<PathBuf, Result<CudnnBuild, Refusal>>>,
 }
 
 impl Session {

@@ -86,8 +86,8 @@ fn read_elf<'a>(file: impl ReadRef<'a>, length: u64, arch: &str) -> Result<Heade
         String::from_utf8_lossy(bytes).contains(STUB_NOTICE)
     };
     let soname = texts(elf::DT_SONAME).next();
-    // cuDNN has no stub, and its front library is small enough to be read here for nothing.
-    let may_be_stub = length < STUB_SIZE && soname.as_ref().is_some_and(|it| !it.contains("cudnn"));
+    let has_printing_stub = |name: &String| name.contains("cublas") || name.contains("nvrtc");
+    let may_be_stub = length < STUB_SIZE && soname.as_ref().is_some_and(has_printing_stub);
     if may_be_stub && segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD).any(is_notice) {
         return Err(Refusal::Stub);
     }

@@ -12,7 +12,7 @@ use std::{
 use super::layout::{File, Kind, Layout};
 use crate::{
     Library, Version,
-    machine::{CudnnBuild, Header, Machine, Opened, Os, Platform},
+    machine::{Answer, CudnnBuild, Header, Machine, Opened, Os, Platform},
     refusal::Refusal,
 };
 
@@ -236,12 +236,13 @@ impl Machine for Described {
         Ok(Box::new(Handle { machine: self.clone(), path: slashed(path), held }))
     }
 
-    fn open_apart(&self, paths: &[&Path]) -> Option<Vec<Box<dyn Opened>>> {
+    fn ask_cudnn_apart(&self, part: &Path, front: &Path) -> Option<Result<Answer, Refusal>> {
         if self.tree.layout.is_windows() {
             return None;
         }
         let apart = Self { namespace: Arc::default(), ..self.clone() };
-        paths.iter().map(|path| apart.open(path).ok()).collect()
+        let (_part, front) = (apart.open(part).ok()?, apart.open(front).ok()?);
+        Some(front.cudnn_build().map(|build| Answer { build, opened: apart.in_process() }))
     }
 }
 
@@ -261,12 +262,17 @@ impl Handle {
         self.held.last().unwrap()
     }
 
-    /// cuDNN's front library opens its first part by name, keeps it, and lets it answer.
+    /// cuDNN's front library opens its first part by name, keeps it, and lets it answer. From
+    /// cuDNN 9 on it tries the name with its whole version first.
     fn answering(&self) -> File {
         if self.file().lib != "cudnn" {
             return self.file().clone();
         }
-        let part = self.machine.locate(&self.file().opens[0], &self.path).expect("cuDNN aborts");
+        let File { opens, version, .. } = self.file();
+        let full_name = version.strip_prefix('9').map(|rest| format!("{}{rest}", opens[0]));
+        let mut names = full_name.iter().chain(&opens[..1]);
+        let part = names.find_map(|name| self.machine.locate(name, &self.path));
+        let part = part.expect("cuDNN aborts");
         self.machine.map(&part).expect("cuDNN aborts").pop().unwrap()
     }
 }

@@ -46,8 +46,8 @@ fn each_place_outranks_all_that_follow_it() {
         .var("LD_LIBRARY_PATH", "/path")
         .var("PATH", "/usr/bin:/modules/cuda/12/bin")
         .var("HOME", "/home/me");
-    for folder in folders.iter().rev() {
-        layout = layout.toolkit(folder, "12.4").cudnn(folder, "9.8.0", "12");
+    for (patch, folder) in folders.iter().rev().enumerate() {
+        layout = layout.toolkit(folder, "12.4").cudnn(folder, &format!("9.8.{patch}"), "12");
         layout.run().takes(ALL_FOUR, folder).holds_one_copy_of_each();
     }
 }

@@ -113,6 +113,18 @@ fn of_two_cudnn_builds_with_one_name_the_fitting_one_is_taken() {
 }
 
 #[test]
+fn a_cudnn_gives_way_to_the_twin_whose_parts_it_would_take() {
+    Layout::linux("12.8")
+        .wheels("/venv", "12.8")
+        .cudnn("/opt/lib", "9.10.2", "12")
+        .var("VIRTUAL_ENV", "/venv")
+        .var("LD_LIBRARY_PATH", "/opt/lib")
+        .run()
+        .takes(&[Cudnn], "/opt/lib")
+        .passes_over(Cudnn, "/venv", "in place of its own part");
+}
+
+#[test]
 fn an_environment_with_the_wheels_of_two_majors_follows_its_cudnn() {
     for (first, last, folder) in
         [("12.8", "13.0", "/v/nvidia/cu13"), ("13.0", "12.8", "/v/nvidia/cublas")]

@@ -159,6 +159,9 @@ fn a_setuid_program_ignores_all_that_its_user_controls() {
         layout = layout.var(variable, "/mine");
     }
     let outcome = layout.run();
-    outcome.takes(&[Driver], SYSTEM).takes(TOOLKIT, DEFAULT).fails(Cudnn, &["setuid"]);
+    outcome
+        .takes(&[Driver], SYSTEM)
+        .takes(TOOLKIT, DEFAULT)
+        .fails(Cudnn, &["setuid", "for the whole system"]);
     assert!(outcome.machine.ever_opened().iter().all(|file| !file.path.starts_with("/mine")));
 }
