@@ -27,6 +27,8 @@
 //! Each of `nvrtc`, `cublas`, `cudnn` and `kernels` adds the module of its name, and all are on by
 //! default. No feature chooses a CUDA version.
 
+pub mod doctor;
+
 pub use cutwater_core::{
     Access, Accesses, Argument, ArgumentList, Arguments, Buffer, ByValue, ComputeCapability, DType,
     Device, Error, ErrorKind, Event, Grid, Kernel, Layout, MemoryStats, Module, Pod, Properties,

@@ -22,6 +22,13 @@ pub(crate) struct Spec {
     pub(crate) version_call: VersionCall,
 }
 
+impl Spec {
+    /// Whether its major is that of the CUDA it was built for, as cuDNN's is not.
+    pub(crate) fn follows_cuda(&self) -> bool {
+        self.majors == CUDA_MAJORS
+    }
+}
+
 /// The files that have to come from the same folder as a library.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Companions {

@@ -1,12 +1,14 @@
 //! The report for programs. `docs/cli.md` describes it; fields may be added, but none changed.
 
-use cutwater_loader::{Candidate, Gpu, Verdict};
+use cutwater::{
+    doctor::{LibraryReport, Report, Trial},
+    loader::{Candidate, Gpu, Verdict},
+};
 use serde_json::{Map, Value, json};
-
-use super::report::{LibraryReport, Report};
 
 pub(super) fn render(report: &Report) -> Value {
     let libraries = report.libraries.iter().map(|it| (it.library.name().to_owned(), library(it)));
+    let trials = report.libraries.iter().map(|it| (it.library.name().to_owned(), trial(&it.trial)));
     json!({
         "cutwater": env!("CARGO_PKG_VERSION"),
         "os": std::env::consts::OS,
@@ -14,7 +16,18 @@ pub(super) fn render(report: &Report) -> Value {
         "usable": report.is_usable(),
         "gpus": report.gpus.iter().map(gpu).collect::<Value>(),
         "libraries": libraries.collect::<Map<_, _>>(),
+        "trials": trials.collect::<Map<_, _>>(),
     })
+}
+
+fn trial(trial: &Trial) -> Value {
+    let (outcome, detail) = match trial {
+        Trial::Passed(job) => ("passed", job.clone()),
+        Trial::Failed(error) => ("failed", error.clone()),
+        Trial::Skipped(reason) => ("skipped", reason.clone()),
+        other => ("other", other.to_string()),
+    };
+    json!({ "outcome": outcome, "detail": detail })
 }
 
 fn gpu(gpu: &Gpu) -> Value {

@@ -1,7 +1,6 @@
 //! `cutwater doctor`.
 
 mod json;
-mod report;
 mod text;
 
 use std::{
@@ -10,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use report::Report;
+use cutwater::doctor::Report;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

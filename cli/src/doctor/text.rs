@@ -1,8 +1,9 @@
 //! The report for people.
 
-use cutwater_loader::{Gpu, Verdict};
-
-use super::report::{LibraryReport, Report};
+use cutwater::{
+    doctor::{LibraryReport, Report},
+    loader::{Gpu, Library, Verdict},
+};
 
 /// The refusals shown for each library, so that the report fits one screen.
 const MOST_REFUSALS: usize = 2;
@@ -54,6 +55,9 @@ fn library_lines(report: &LibraryReport, verbose: bool) -> Vec<String> {
         (Err(_), _) if search.candidates.is_empty() => vec!["not found".into()],
         (Err(_), _) => vec!["no usable copy".into()],
     };
+    if report.loaded.is_ok() {
+        lines.extend(report.trial.to_string().lines().map(str::to_owned));
+    }
     let losers = search.candidates.iter().filter(|it| it.verdict != Verdict::Chosen);
     if verbose {
         lines.extend(
@@ -76,7 +80,7 @@ fn library_lines(report: &LibraryReport, verbose: bool) -> Vec<String> {
 fn remedies(report: &Report) -> Vec<String> {
     let missing = report.libraries.iter().filter_map(|it| it.loaded.as_ref().err());
     let remedies: Vec<_> = missing.filter_map(|it| Some((it.library(), it.remedy()?))).collect();
-    let line = |same: &[(cutwater_loader::Library, &str)]| {
+    let line = |same: &[(Library, &str)]| {
         let libraries: Vec<_> = same.iter().map(|(library, _)| library.to_string()).collect();
         format!("To get {}: {}", libraries.join(" and "), same[0].1)
     };
@@ -88,6 +92,7 @@ fn conclusion(report: &Report) -> String {
     match (report.is_usable(), is_complete) {
         (true, true) => "Everything works.",
         (true, false) => "The GPU works, for programs that can do without what is missing.",
+        (false, _) if !report.gpus.is_empty() => "There is a GPU, but a trial failed.",
         (false, _) => "CUDA cannot be used on this machine as it is.",
     }
     .into()

@@ -7,7 +7,7 @@ mod store;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use cutwater_loader::{Library, load};
+use cutwater::loader::{Library, load};
 
 use crate::say;
 use installer::{Installer, Tool};
@@ -39,7 +39,7 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     let target = Target::this_machine()?;
     let plan = Plan::new(&target, options.cuda)?;
-    let folder = cutwater_loader::setup_folder().context(
+    let folder = cutwater::loader::setup_folder().context(
         "there is no folder to install into: set CUTWATER_HOME to the absolute path of one",
     )?;
     say(format_args!("Packages for CUDA {}, into {}:", plan.cuda, folder.display()));

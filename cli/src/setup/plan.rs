@@ -3,7 +3,7 @@
 use std::{env::consts, path::Path};
 
 use anyhow::{bail, ensure};
-use cutwater_loader::{Library, Version};
+use cutwater::loader::{Library, Version};
 
 /// A compute capability.
 type Capability = (u32, u32);
@@ -91,10 +91,10 @@ impl Target {
             matches!((os, arch), ("linux", "x86_64" | "aarch64") | ("windows", "x86_64")),
             "NVIDIA has no CUDA packages for {os} on {arch}"
         );
-        let driver = cutwater_loader::load(Library::Driver);
+        let driver = cutwater::loader::load(Library::Driver);
         Ok(Self {
             driver: driver.map(|driver| driver.version()).map_err(|error| error.to_string()),
-            gpus: cutwater_loader::gpus().iter().map(|gpu| gpu.compute_capability).collect(),
+            gpus: cutwater::loader::gpus().iter().map(|gpu| gpu.compute_capability).collect(),
             is_arm: arch == "aarch64",
             is_jetson: Path::new("/etc/nv_tegra_release").exists(),
         })

@@ -49,6 +49,18 @@ pub(crate) fn a_driver_that_would_not_start_is_never_started_here(sandbox: &Sand
     assert!(log.contains(&format!("started 0 in {id}\n")), "{log}");
 }
 
+pub(crate) fn a_library_that_loads_but_does_not_work_fails_its_trial(sandbox: &Sandbox) {
+    let driver = sandbox.library("libcuda.so.1", &["DRIVER=0", "CUDA=12"]);
+    let mut doctor = sandbox.cutwater(&["doctor", "--json"]);
+    let output = doctor.env("CUTWATER_DRIVER", &driver).output().unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["libraries"]["cuda"]["path"], text(&driver));
+    assert_eq!(report["gpus"][0]["compute_capability"], "7.0");
+    assert_eq!(report["trials"]["cuda"]["outcome"], "failed");
+    assert_eq!(report["trials"]["cudnn"]["outcome"], "skipped");
+    assert_eq!((output.status.code(), &report["usable"]), (Some(1), &false.into()));
+}
+
 pub(crate) fn asking_one_cudnn_does_not_spoil_the_next(sandbox: &Sandbox) {
     sandbox.library("cuda/libcublasLt.so.12", &["CUBLASLT", "CUDA=12"]);
     sandbox.cudnn("for13", "CUDA=13");

@@ -27,6 +27,7 @@ const ANYWHERE: &[Test] = tests![
 
 const WITH_STAND_INS: &[Test] = tests![
     doctor::a_driver_that_would_not_start_is_never_started_here,
+    doctor::a_library_that_loads_but_does_not_work_fails_its_trial,
     doctor::asking_one_cudnn_does_not_spoil_the_next,
     doctor::files_that_would_kill_or_stall_the_process_are_refused,
     doctor::the_current_folder_is_not_searched,

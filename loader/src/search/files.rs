@@ -32,11 +32,13 @@ pub(super) struct Checked {
     pub(super) release: Vec<u32>,
 }
 
-/// Spares parsing the thousands of other names in a system folder.
-fn may_be_nvidias(name: &[u8]) -> bool {
+/// Spares parsing the thousands of other names in a system folder. It also keeps the system's own
+/// libraries, such as the C library, from being taken for a driver's companions.
+pub(super) fn may_be_nvidias(name: &[u8]) -> bool {
     let name = name.strip_prefix(b"lib").unwrap_or(name);
-    name.get(..2).is_some_and(|start| {
-        [b"cu", b"nv", b"zl"].iter().any(|prefix| start.eq_ignore_ascii_case(*prefix))
+    let mut stems = Library::ALL.iter().map(|library| library.name()).chain(["nv", "zlibwapi"]);
+    stems.any(|stem| {
+        name.get(..stem.len()).is_some_and(|it| it.eq_ignore_ascii_case(stem.as_bytes()))
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::glob;
+use super::{files, glob};
 use crate::machine::Machine;
 
 /// Files read through `include`, after which the rest are ignored.
@@ -16,7 +16,7 @@ pub(super) fn folders(machine: &dyn Machine) -> Vec<PathBuf> {
     let cache = machine.read(Path::new("/etc/ld.so.cache")).unwrap_or_default();
     let texts = cache.split(|&byte| byte == 0).filter(|text| text.first() == Some(&b'/'));
     for (folder, file) in texts.filter_map(|text| str::from_utf8(text).ok()?.rsplit_once('/')) {
-        if file.starts_with("libcu") || file.starts_with("libnvrtc") {
+        if files::may_be_nvidias(file.as_bytes()) {
             folders.push(folder.into());
         }
     }

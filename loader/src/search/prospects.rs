@@ -101,8 +101,7 @@ impl Search<'_> {
         if !library.spec().majors.contains(&major) {
             return Err(Refusal::Unsupported(major));
         }
-        // cuDNN's major is its own, so its fit is known only once it has been asked.
-        if library != Library::Cudnn {
+        if library.spec().follows_cuda() {
             self.check_cuda_fits(major)?;
         }
         Ok(major)

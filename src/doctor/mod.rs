@@ -1,0 +1,86 @@
+//! What this machine has, and whether it works: the report of `cutwater doctor`.
+//!
+//! ```no_run
+//! let report = cutwater::doctor::Report::collect();
+//! for part in &report.libraries {
+//!     match &part.loaded {
+//!         Ok(loaded) => println!("{} {}: {}", part.library, loaded.version(), part.trial),
+//!         Err(error) => println!("{error}"),
+//!     }
+//! }
+//! ```
+
+mod trials;
+
+use std::fmt;
+
+use cutwater_loader::{Error, Explanation, Gpu, Library, Loaded};
+
+/// The GPUs and the libraries of this machine.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The GPUs that this process can use.
+    pub gpus: Vec<Gpu>,
+    /// One entry for each library, the driver first.
+    pub libraries: Vec<LibraryReport>,
+}
+
+/// How one library was found, and whether it works.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LibraryReport {
+    /// Which library this is about.
+    pub library: Library,
+    /// The copy in use, or why there is none.
+    pub loaded: Result<&'static Loaded, Error>,
+    /// Where the search looked, and what it found.
+    pub search: Explanation,
+    /// What came of giving it a small job.
+    pub trial: Trial,
+}
+
+/// The outcome of a small job whose result is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trial {
+    /// It did this job correctly.
+    Passed(String),
+    /// It gave this error, or a wrong result.
+    Failed(String),
+    /// It was not tried, for this reason.
+    Skipped(String),
+}
+
+impl Report {
+    /// Loads every library and tries each on the first GPU. That can take seconds, so to choose
+    /// between a GPU and a CPU path use [`is_available`](cutwater_loader::is_available).
+    pub fn collect() -> Self {
+        let examine = |&library| {
+            let loaded = cutwater_loader::load(library);
+            let trial = match loaded {
+                Ok(_) => trials::run(library),
+                Err(_) => Trial::Skipped("it is not loaded".into()),
+            };
+            LibraryReport { library, loaded, search: cutwater_loader::explain(library), trial }
+        };
+        let libraries = Library::ALL.iter().map(examine).collect();
+        Self { gpus: cutwater_loader::gpus().to_vec(), libraries }
+    }
+
+    /// Whether there is a GPU and no trial failed. Libraries other than the driver may be missing.
+    pub fn is_usable(&self) -> bool {
+        let has_failed = |part: &LibraryReport| matches!(part.trial, Trial::Failed(_));
+        !self.gpus.is_empty() && !self.libraries.iter().any(has_failed)
+    }
+}
+
+impl fmt::Display for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Passed(job) => write!(f, "trial passed: {job}"),
+            Self::Failed(error) => write!(f, "trial FAILED: {error}"),
+            Self::Skipped(reason) => write!(f, "not tried: {reason}"),
+        }
+    }
+}
