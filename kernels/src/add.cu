@@ -50,11 +50,11 @@ template <bool ALIGNED, typename Bits>
 __device__ Pack<Bits> load(const Bits* from) {
     Pack<Bits> pack;
     if constexpr (ALIGNED) {
-        pack.whole = *reinterpret_cast<const uint4*>(from);
+        pack.whole = __ldg(reinterpret_cast<const uint4*>(from));
     } else {
         // A warp still reads whole cache lines; only the instruction count grows.
 #pragma unroll
-        for (unsigned lane = 0; lane < pack.LEN; ++lane) pack.lanes[lane] = from[lane];
+        for (unsigned lane = 0; lane < pack.LEN; ++lane) pack.lanes[lane] = __ldg(from + lane);
     }
     return pack;
 }
@@ -65,7 +65,8 @@ __device__ void add_pack(Bits* sum, const Bits* a, const Bits* b) {
     const Pack<Bits> y = load<ALIGNED>(b);
 #pragma unroll
     for (unsigned lane = 0; lane < x.LEN; ++lane) x.lanes[lane] = T::add(x.lanes[lane], y.lanes[lane]);
-    *reinterpret_cast<uint4*>(sum) = x.whole;
+    // An intrinsic, because the compiler splits a plain store of a union into its lanes.
+    __stwb(reinterpret_cast<uint4*>(sum), x.whole);
 }
 
 // Thread i takes the i-th aligned pack of `sum`. The first and the last pack may stick out of the

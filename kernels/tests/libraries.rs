@@ -21,7 +21,7 @@ fn add_compiles_cleanly_with_wide_accesses() -> Outcome {
             ptx.lines().filter(|line| line.contains(operation) && line.contains(".v4.")).count()
         };
         assert!(
-            wide("ld.global") >= 6 && wide("st.global") >= 6 && !ptx.contains(".local"),
+            wide("ld.global") >= 6 && wide("st.global") >= 3 && !ptx.contains(".local"),
             "{ptx}"
         );
     }

@@ -1,0 +1,99 @@
+//! Takes the timings in turns, and turns them into ratios.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
+
+use cutwater::{
+    Device,
+    loader::{self, Library},
+};
+use serde_json::{Map, Value, json};
+
+use crate::{cases::Amount, replay::Outcome};
+
+const WARM_UP_TURNS: usize = 3;
+const TURNS: usize = 21;
+
+/// One way to do a case, and a measurement of it in seconds.
+pub(crate) struct Side<'a> {
+    name: String,
+    time: Box<dyn FnMut() -> Outcome<f64> + 'a>,
+}
+
+impl<'a> Side<'a> {
+    pub(crate) fn new(name: &str, time: impl FnMut() -> Outcome<f64> + 'a) -> Self {
+        Self { name: name.into(), time: Box::new(time) }
+    }
+}
+
+/// The median time of each side. The order rotates, so that heat and drift fall on all alike.
+pub(crate) fn in_turns(mut sides: Vec<Side<'_>>) -> Outcome<Vec<(String, f64)>> {
+    let mut times = vec![Vec::new(); sides.len()];
+    for turn in 0..WARM_UP_TURNS + TURNS {
+        for place in 0..sides.len() {
+            let side = (place + turn) % sides.len();
+            let seconds = (sides[side].time)()?;
+            times[side].extend((turn >= WARM_UP_TURNS).then_some(seconds));
+        }
+    }
+    let median = |mut times: Vec<f64>| *times.select_nth_unstable_by(TURNS / 2, f64::total_cmp).1;
+    Ok(sides.into_iter().map(|side| side.name).zip(times.into_iter().map(median)).collect())
+}
+
+pub(crate) struct Report {
+    commit: String,
+    gpu: String,
+    versions: Map<String, Value>,
+    ratios: BTreeMap<&'static str, f64>,
+    /// A row is the worst of its cases, so it has no ratio unless all of them ran.
+    incomplete: BTreeSet<&'static str>,
+    microseconds: Map<String, Value>,
+}
+
+impl Report {
+    pub(crate) fn new(commit: &str, gpu: &Device, versions: Map<String, Value>) -> Self {
+        let gpu = gpu.properties().name.clone();
+        println!("{gpu}");
+        Self { commit: commit.into(), gpu, versions, ratios: BTreeMap::new(), incomplete: BTreeSet::new(), microseconds: Map::new() }
+    }
+
+    pub(crate) fn note_library(&mut self, library: Library) -> Outcome {
+        self.versions.insert(library.to_string(), loader::load(library)?.version().to_string().into());
+        Ok(())
+    }
+
+    pub(crate) fn note_skipped(&mut self, row: &'static str) {
+        self.incomplete.insert(row);
+    }
+
+    /// The first of `times` is ours, and the ratio is the fastest other's over it.
+    pub(crate) fn add(&mut self, row: &'static str, case: String, amount: Option<Amount>, times: Vec<(String, f64)>) {
+        let ratio = times[1..].iter().map(|(_, seconds)| seconds / times[0].1).fold(f64::INFINITY, f64::min);
+        self.ratios.entry(row).and_modify(|worst| *worst = ratio.min(*worst)).or_insert(ratio);
+        println!("{case}: {ratio:.3}");
+        for (side, seconds) in &times {
+            let rate = match amount {
+                Some(Amount::Bytes(bytes)) => format!("{:.1} GB/s", bytes as f64 / seconds / 1e9),
+                Some(Amount::Operations(operations)) => format!("{:.1} TFLOP/s", operations as f64 / seconds / 1e12),
+                None => String::new(),
+            };
+            println!("    {side:28} {:12.3} µs  {rate}", seconds * 1e6);
+        }
+        let times = times.into_iter().map(|(side, seconds)| (side, json!(seconds * 1e6)));
+        self.microseconds.insert(case, times.collect());
+    }
+
+    pub(crate) fn write(mut self, file: &Path) -> Outcome {
+        if self.microseconds.is_empty() {
+            return Err("no case matches the filter; try a row, such as `gemm`".into());
+        }
+        self.ratios.retain(|row, _| !self.incomplete.contains(row));
+        let Self { commit, gpu, versions, ratios, microseconds, .. } = self;
+        println!("{ratios:.3?}");
+        let report = json!({"commit": commit, "gpu": gpu, "versions": versions, "ratios": ratios, "microseconds": microseconds});
+        Ok(fs::write(file, format!("{report:#}\n")).map_err(|error| format!("cannot write {}: {error}", file.display()))?)
+    }
+}

@@ -1,0 +1,69 @@
+//! `cargo bench`: the device time and throughput of each operation.
+#![allow(unsafe_code)]
+
+#[expect(dead_code, reason = "`benches/peers` reads more of it")]
+mod cases;
+mod replay;
+
+use std::time::Duration;
+
+use cases::{Amount, CASES, Case};
+use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
+use cutwater::Device;
+use cutwater_testing::Need;
+use replay::{Outcome, Replay};
+
+fn main() -> Outcome {
+    if !can_run("all benchmarks", &[Need::Gpu])? {
+        return Ok(());
+    }
+    let mut criterion = Criterion::default()
+        .sample_size(20)
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(1))
+        .configure_from_args();
+    for case in CASES {
+        if can_run(&format!("{}/{case}", case.row()), &[Need::Library(case.library())])? {
+            measure(&mut criterion, case)?;
+        }
+    }
+    criterion.final_summary();
+    Ok(())
+}
+
+fn can_run(what: &str, needs: &[Need]) -> Outcome<bool> {
+    match Need::unmet(needs) {
+        Some(reason) if Need::required(needs) => Err(format!("cannot run {what}: {reason}").into()),
+        Some(reason) => {
+            println!("Skipping {what}: {reason}");
+            Ok(false)
+        }
+        None => Ok(true),
+    }
+}
+
+fn measure(criterion: &mut Criterion, case: Case) -> Outcome {
+    let stream = Device::new(0)?.stream()?;
+    let mut group = criterion.benchmark_group(case.row());
+    group.sampling_mode(SamplingMode::Flat).throughput(match case.amount() {
+        Amount::Bytes(bytes) => Throughput::BytesDecimal(bytes as u64),
+        // Shown as elements per second, which here are floating-point operations.
+        Amount::Operations(operations) => Throughput::Elements(operations as u64),
+    });
+    // Made at the first sample, so that a case which the filter skips costs nothing.
+    let (work, mut replay) = (std::cell::OnceCell::new(), None);
+    group.bench_function(BenchmarkId::from_parameter(case), |bencher| {
+        let work = work.get_or_init(|| case.prepare(&stream).unwrap());
+        let replay = replay.get_or_insert_with(|| {
+            let mut run = work.on_cutwater(&stream).unwrap();
+            // SAFETY: `run` has run on this thread and owns its buffers, and its workspace stays
+            // in this stream's cache.
+            unsafe { Replay::capture(stream.as_raw(), case.repeats(), move || Ok(run()?)) }.unwrap()
+        });
+        bencher.iter_custom(|runs| {
+            replay.time(&stream, runs.div_ceil(case.repeats().into())).unwrap().mul_f64(runs as f64)
+        });
+    });
+    group.finish();
+    Ok(())
+}
