@@ -12,8 +12,6 @@ use crate::{Gpu, Library, Version, catalog::VersionCall, machine::CudnnBuild, re
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 
-pub(crate) type Init = unsafe extern "C" fn(c_uint) -> c_int;
-
 /// Finds the exports of one open library.
 pub(crate) struct Exports<'a>(&'a dyn Fn(&CStr) -> Option<NonNull<c_void>>);
 
@@ -77,12 +75,8 @@ impl<'a> Exports<'a> {
         Ok(CudnnBuild { version, cuda_major })
     }
 
-    pub(crate) fn init_function(&self) -> Result<Init, Refusal> {
-        function!(self, c"cuInit", Init)
-    }
-
     pub(crate) fn init_driver(&self) -> Result<i32, Refusal> {
-        let init = self.init_function()?;
+        let init = function!(self, c"cuInit", unsafe extern "C" fn(c_uint) -> c_int)?;
         // SAFETY: 0 is the only valid set of flags, and the call may be repeated.
         Ok(unsafe { init(0) })
     }

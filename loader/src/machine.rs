@@ -39,10 +39,10 @@ pub(crate) struct CudnnBuild {
     pub(crate) cuda_major: u32,
 }
 
-/// What a cuDNN reported, and the libraries that were open by then to give that answer.
+/// What a cuDNN reported, and the libraries that were open by then beside its own first part.
 pub(crate) struct Answer {
     pub(crate) build: CudnnBuild,
-    pub(crate) opened: Vec<PathBuf>,
+    pub(crate) others: Vec<PathBuf>,
 }
 
 pub(crate) trait Machine {
@@ -69,9 +69,8 @@ pub(crate) trait Machine {
     /// The libraries in this process, by the names under which they were opened.
     fn in_process(&self) -> Vec<PathBuf>;
     fn open(&self, path: &Path) -> Result<Box<dyn Opened>, Refusal>;
-    /// Opens a cuDNN's first part and its front library where they cannot answer for any library
-    /// opened later, and asks the front library. `None` if there is no such place, or they will
-    /// not open in it.
+    /// Opens a cuDNN's first part and its front library in a child process, and asks the front
+    /// library there. `None` if there is no child to be had, or they will not open.
     fn ask_cudnn_apart(&self, part: &Path, front: &Path) -> Option<Result<Answer, Refusal>>;
 }
 

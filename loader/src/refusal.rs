@@ -49,6 +49,8 @@ pub(crate) enum Refusal {
     NoHelper { library: Library, major: u32, file: String },
     #[error("it needs zlibwapi.dll beside it or on PATH{0}")]
     NoZlib(String),
+    #[error("it crashes when it is asked for its version")]
+    Crashes,
     #[error("it would take {} from the library path in place of its own part", .0.display())]
     Diverted(PathBuf),
     #[error("the system gives it the parts of a build for CUDA {0}, from the library path")]

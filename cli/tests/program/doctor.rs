@@ -2,10 +2,15 @@
 
 use std::{
     fs,
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
 };
 
 use crate::sandbox::{Sandbox, assert_prints, libraries, printed, text};
+
+fn run_with_id(command: &mut Command) -> (u32, Output) {
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    (child.id(), child.wait_with_output().unwrap())
+}
 
 pub(crate) fn a_wrong_override_is_explained_in_every_form(sandbox: &Sandbox) {
     let file = sandbox.path(if cfg!(windows) { "nvrtc64_120_0.dll" } else { "libnvrtc.so.12" });
@@ -36,9 +41,7 @@ pub(crate) fn a_driver_that_would_not_start_is_never_started_here(sandbox: &Sand
     let working = sandbox.library("drivers/libcuda.so.535.1", &["DRIVER=0", "CUDA=12"]);
     let mut doctor = sandbox.cutwater(&["doctor", "--json"]);
     doctor.env("CUTWATER_DRIVER", sandbox.path("drivers"));
-    let child = doctor.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let id = child.id();
-    let output = child.wait_with_output().unwrap();
+    let (id, output) = run_with_id(&mut doctor);
 
     let (driver, log) = (&libraries(&output)["cuda"], printed(&output));
     assert_eq!(driver["path"], text(&working));
@@ -63,13 +66,23 @@ pub(crate) fn a_library_that_loads_but_does_not_work_fails_its_trial(sandbox: &S
 
 pub(crate) fn asking_one_cudnn_does_not_spoil_the_next(sandbox: &Sandbox) {
     sandbox.library("cuda/libcublasLt.so.12", &["CUBLASLT", "CUDA=12"]);
+    sandbox.cudnn("crashing", "CUDA=0");
     sandbox.cudnn("for13", "CUDA=13");
     let fitting = sandbox.cudnn("for12", "CUDA=12");
     let mut doctor = sandbox.cutwater(&["doctor", "--json"]);
     doctor.env("CUTWATER_CUBLAS", sandbox.path("cuda")).env_remove("CUTWATER_CUDNN");
-    doctor.env("CUDNN_HOME", sandbox.path("for13")).env("CUDNN_PATH", sandbox.path("for12"));
-    let output = doctor.env("LD_LIBRARY_PATH", sandbox.path("for13")).output().unwrap();
-    assert_eq!(libraries(&output)["cudnn"]["path"], text(&fitting), "{}", printed(&output));
+    doctor.env("CUDNN_HOME", sandbox.path("crashing")).env("CUDNN_PATH", sandbox.path("for13"));
+    doctor.env("CUDNN_ROOT", sandbox.path("for12")).env("LD_LIBRARY_PATH", sandbox.path("for13"));
+    let (id, output) = run_with_id(&mut doctor);
+
+    let (cudnn, log) = (&libraries(&output)["cudnn"], printed(&output));
+    assert_eq!(cudnn["path"], text(&fitting), "{log}");
+    assert!(cudnn["candidates"][0]["reason"].as_str().unwrap().contains("crashes"), "{cudnn}");
+    // Even in a namespace of its own, a real cuDNN damages the process that opens it.
+    assert!(
+        log.contains("opened 13 in") && !log.contains(&format!("opened 13 in {id}\n")),
+        "{log}"
+    );
 }
 
 pub(crate) fn files_that_would_kill_or_stall_the_process_are_refused(sandbox: &Sandbox) {

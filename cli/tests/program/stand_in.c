@@ -20,7 +20,8 @@ int cublasLtGetProperty(int which, int *value) { *value = which ? 0 : CUDA; retu
 
 #elif defined PART
 int cudnnGetProperty(int which, int *value) { *value = which ? 8 : 9; return 0; }
-size_t cudnnGetCudartVersion(void) { return CUDA * 1000; }
+size_t cudnnGetCudartVersion(void) { return CUDA ? CUDA * 1000 : (abort(), 0); }
+__attribute__((constructor)) static void announce(void) { fprintf(stderr, "opened %d in %d\n", CUDA, getpid()); }
 
 #elif defined FRONT
 /* Like the real one, it takes whichever part answers to the name, or ends the process. */

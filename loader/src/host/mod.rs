@@ -1,6 +1,8 @@
 //! The machine that this process runs on.
 
 #[cfg(any(target_os = "linux", windows))]
+mod child;
+#[cfg(any(target_os = "linux", windows))]
 mod header;
 #[cfg(any(target_os = "linux", windows))]
 mod real;

@@ -11,7 +11,10 @@ use std::{
     ptr::NonNull,
 };
 
-use super::{header, system};
+use super::{
+    child::{self, Ending},
+    header, system,
+};
 use crate::{
     Library, Version,
     calls::Exports,
@@ -100,14 +103,32 @@ impl Machine for Host {
     }
 
     fn ask_cudnn_apart(&self, part: &Path, front: &Path) -> Option<Result<Answer, Refusal>> {
-        let ask = |front| {
-            let front = OpenLibrary(front);
-            (front.cudnn_build(), front)
+        let ask = || -> Result<String, Refusal> {
+            let handles = [self.open(part)?, self.open(front)?];
+            let CudnnBuild { version, cuda_major } = handles[1].cudnn_build()?;
+            let numbers = [version.major, version.minor, version.patch, cuda_major];
+            let others = self.in_process().into_iter().filter(|path| path != part);
+            let others = others.map(|path| path.display().to_string());
+            // The child is about to end, and closing would only run more of the libraries' code.
+            std::mem::forget(handles);
+            Ok(numbers.iter().map(u32::to_string).chain(others).collect::<Vec<_>>().join("\0"))
         };
-        // SAFETY: as in `open`.
-        let ((build, _front), opened) = unsafe { system::use_apart(part, front, ask) }?;
-        Some(build.map(|build| Answer { build, opened }))
+        // A child can also die of being forked while another thread was opening a library.
+        let mut endings = (0..3).map(|_| child::run(|| ask().unwrap_or_default()));
+        match endings.find(|ending| !matches!(ending, Ending::Died)) {
+            Some(Ending::Answered(answer)) => decode_answer(&answer).map(Ok),
+            Some(_) => None,
+            None => Some(Err(Refusal::Crashes)),
+        }
     }
+}
+
+fn decode_answer(text: &str) -> Option<Answer> {
+    let mut fields = text.split('\0');
+    let mut number = || fields.next()?.parse().ok();
+    let version = Version::new(number()?, number()?, number()?);
+    let build = CudnnBuild { version, cuda_major: number()? };
+    Some(Answer { build, others: fields.map(PathBuf::from).collect() })
 }
 
 struct OpenLibrary(libloading::Library);
@@ -139,8 +160,10 @@ impl Opened for OpenLibrary {
     }
 
     fn rehearse_init(&self) -> Option<i32> {
-        let init = self.ask(|exports| exports.init_function()).ok()?;
-        // SAFETY: `init` is this library's `cuInit`, and `self` keeps it open.
-        unsafe { system::rehearse_init(init) }
+        match child::run(|| self.init_driver().map(|status| status.to_string()).unwrap_or_default())
+        {
+            Ending::Answered(status) => status.parse().ok(),
+            Ending::Died | Ending::Unknown => None,
+        }
     }
 }

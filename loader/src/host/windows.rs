@@ -12,7 +12,7 @@ use libloading::os::windows::{
     LOAD_LIBRARY_SEARCH_DEFAULT_DIRS, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR, Library,
 };
 
-use crate::{calls::Init, machine::Os};
+use crate::machine::Os;
 
 pub(super) const OS: Os = Os::Windows;
 
@@ -80,22 +80,4 @@ pub(super) unsafe fn open(path: &Path) -> Result<libloading::Library, libloading
     let flags = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
     // SAFETY: passed on to the caller.
     unsafe { Library::load_with_flags(path.as_path(), flags) }.map(Into::into)
-}
-
-/// # Safety
-///
-/// Nothing is asked of the caller: Windows has no namespaces.
-pub(super) unsafe fn use_apart<T>(
-    _: &Path,
-    _: &Path,
-    _: impl FnOnce(libloading::Library) -> T,
-) -> Option<(T, Vec<PathBuf>)> {
-    None
-}
-
-/// # Safety
-///
-/// Nothing is asked of the caller: Windows has one driver, so there is no choice to rehearse.
-pub(super) unsafe fn rehearse_init(_: Init) -> Option<i32> {
-    None
 }

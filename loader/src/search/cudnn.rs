@@ -80,7 +80,7 @@ impl Search<'_> {
     }
 
     /// A part stays in the process once it has been opened, and would answer for the next cuDNN.
-    /// So the question is put in a namespace of its own, and only once.
+    /// So unless this one is to be loaded and has no rival, a child process asks, and only once.
     fn ask_build(&self, family: &Family) -> Result<CudnnBuild, Refusal> {
         if let Some(known) = self.session.cudnn_builds.borrow().get(&family.main.real) {
             return known.clone();
@@ -90,8 +90,9 @@ impl Search<'_> {
             family.companion(|name| name.is(first)).ok_or(Refusal::Incomplete(first.into()))?;
         let loaded = self.in_process();
         let is_loaded = loaded.iter().any(|it| it.path == part.path || it.path == family.main.path);
-        let apart =
-            (!is_loaded).then(|| self.machine.ask_cudnn_apart(&part.path, &family.main.path));
+        let is_only_hope = self.sought == Library::Cudnn && self.prospects(self.sought).len() == 1;
+        let apart = (!is_loaded && !is_only_hope)
+            .then(|| self.machine.ask_cudnn_apart(&part.path, &family.main.path));
         let build = match apart.flatten() {
             Some(answer) => answer.and_then(|answer| self.check_undiverted(part, answer)),
             None => {
@@ -108,8 +109,8 @@ impl Search<'_> {
     /// cuDNN 9 first asks for each part by a name with its whole version, which no open library
     /// answers to. Another copy of the same release on the system's path then gets in.
     fn check_undiverted(&self, part: &Checked, answer: Answer) -> Result<CudnnBuild, Refusal> {
-        let mut opened = files::named(self.os(), answer.opened).into_iter();
-        match opened.find(|it| it.name.stem == part.name.stem && it.path != part.path) {
+        let mut opened = files::named(self.os(), answer.others).into_iter();
+        match opened.find(|it| it.name.stem == part.name.stem) {
             Some(other) => Err(Refusal::Diverted(other.path)),
             None => Ok(answer.build),
         }

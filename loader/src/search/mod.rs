@@ -73,6 +73,7 @@ pub(crate) struct Found {
 struct Search<'a> {
     machine: &'a dyn Machine,
     session: &'a Session,
+    sought: Library,
     /// `None` with no driver, when any version will do.
     hardware: Option<Hardware>,
     /// The libraries that were in the process without any search having opened them.
@@ -106,6 +107,7 @@ pub(crate) fn find(
         programs_own: files::named(machine.platform().os, programs_own.cloned()),
         machine,
         session,
+        sought: library,
         hardware,
         listings: RefCell::default(),
         places: RefCell::default(),

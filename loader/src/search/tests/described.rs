@@ -27,9 +27,10 @@ struct Tree {
     nodes: BTreeMap<String, (String, Option<File>)>,
 }
 
-/// One namespace of the dynamic loader: each open file, by the name that opened it.
-type Namespace = Arc<Mutex<Vec<Mapping>>>;
+/// What one process has: each open file, by the name that opened it.
+type Process = Arc<Mutex<Vec<Mapping>>>;
 
+#[derive(Clone)]
 struct Mapping {
     opened_as: String,
     file: File,
@@ -39,7 +40,7 @@ struct Mapping {
 #[derive(Clone)]
 pub(super) struct Described {
     tree: Arc<Tree>,
-    namespace: Namespace,
+    process: Process,
     history: Arc<Mutex<Vec<File>>>,
 }
 
@@ -83,8 +84,7 @@ impl Described {
             }
             tree.nodes.insert(tree.key(&path), (path, Some(file.clone())));
         }
-        let machine =
-            Self { tree: tree.into(), namespace: Arc::default(), history: Arc::default() };
+        let machine = Self { tree: tree.into(), process: Arc::default(), history: Arc::default() };
         for path in &layout.preloaded {
             machine.map(&slashed(path)).unwrap();
         }
@@ -102,10 +102,10 @@ impl Described {
     }
 
     pub(super) fn mapped(&self) -> Vec<File> {
-        self.namespace.lock().unwrap().iter().map(|mapping| mapping.file.clone()).collect()
+        self.process.lock().unwrap().iter().map(|mapping| mapping.file.clone()).collect()
     }
 
-    /// In any namespace.
+    /// In this process or a child.
     pub(super) fn ever_opened(&self) -> Vec<File> {
         self.history.lock().unwrap().clone()
     }
@@ -113,7 +113,7 @@ impl Described {
     /// What `user` gets when it asks for a bare name: the first open library of that name, or else
     /// the first file on the library path or beside it.
     fn locate(&self, name: &str, user: &str) -> Option<String> {
-        let open = self.namespace.lock().unwrap();
+        let open = self.process.lock().unwrap();
         if let Some(mapping) = open.iter().find(|it| it.file.soname.eq_ignore_ascii_case(name)) {
             return Some(mapping.opened_as.clone());
         }
@@ -137,7 +137,7 @@ impl Described {
         for need in &file.needs {
             held.extend(self.map(&self.locate(need, path).ok_or(will_not_open(need))?)?);
         }
-        let mut open = self.namespace.lock().unwrap();
+        let mut open = self.process.lock().unwrap();
         match open.iter_mut().find(|it| it.file.path == file.path) {
             Some(mapping) => mapping.references += 1,
             None => {
@@ -228,7 +228,7 @@ impl Machine for Described {
     }
 
     fn in_process(&self) -> Vec<PathBuf> {
-        self.namespace.lock().unwrap().iter().map(|mapping| (&mapping.opened_as).into()).collect()
+        self.process.lock().unwrap().iter().map(|mapping| (&mapping.opened_as).into()).collect()
     }
 
     fn open(&self, path: &Path) -> Result<Box<dyn Opened>, Refusal> {
@@ -240,9 +240,11 @@ impl Machine for Described {
         if self.tree.layout.is_windows() {
             return None;
         }
-        let apart = Self { namespace: Arc::default(), ..self.clone() };
-        let (_part, front) = (apart.open(part).ok()?, apart.open(front).ok()?);
-        Some(front.cudnn_build().map(|build| Answer { build, opened: apart.in_process() }))
+        let copy = self.process.lock().unwrap().clone();
+        let child = Self { process: Arc::new(copy.into()), ..self.clone() };
+        let (_part, front) = (child.open(part).ok()?, child.open(front).ok()?);
+        let others = || child.in_process().into_iter().filter(|path| path != part).collect();
+        Some(front.cudnn_build().map(|build| Answer { build, others: others() }))
     }
 }
 
@@ -312,7 +314,7 @@ impl Opened for Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let mut open = self.machine.namespace.lock().unwrap();
+        let mut open = self.machine.process.lock().unwrap();
         for file in &self.held {
             open.iter_mut()
                 .filter(|it| it.file.path == file.path)
