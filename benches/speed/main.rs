@@ -1,7 +1,6 @@
 //! `cargo bench`: the device time and throughput of each operation.
 #![allow(unsafe_code)]
 
-#[expect(dead_code, reason = "`benches/peers` reads more of it")]
 mod cases;
 mod replay;
 
