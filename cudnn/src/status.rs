@@ -52,7 +52,32 @@ fn kind(status: cudnnStatus_t) -> ErrorKind {
 
 #[cfg(test)]
 mod tests {
+    use std::{
+        ffi::{c_char, c_void},
+        ptr::NonNull,
+    };
+
+    use cutwater_loader::Version;
+    use cutwater_testing::assert_refused;
+
     use super::*;
+
+    #[test]
+    fn cudnn_8_gives_no_reason_so_the_error_says_how_to_get_one() {
+        extern "C" fn name(_: cudnnStatus_t) -> *const c_char {
+            c"CUDNN_STATUS_BAD_PARAM".as_ptr()
+        }
+        let resolve = |symbol: &CStr| {
+            NonNull::new(name as *mut c_void).filter(|_| symbol == c"cudnnGetErrorString")
+        };
+        // SAFETY: the one function has cuDNN's signature, and returns a static C string.
+        unsafe { cutwater_loader::supply(Library::Cudnn, Version::new(8, 9, 6), resolve) }.unwrap();
+        assert_refused(
+            check("cudnnBackendFinalize", Ok(cudnnStatus_t(3))),
+            ErrorKind::InvalidArgument,
+            &["cudnnBackendFinalize", "CUDNN_STATUS_BAD_PARAM", "CUDNN_LOGERR_DBG=1"],
+        );
+    }
 
     #[test]
     fn both_numberings_decode_alike() {
