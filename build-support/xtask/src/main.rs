@@ -1,8 +1,10 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
 mod bindgen;
+mod downloads;
 mod generated;
 mod gpu_bundle;
+mod platforms;
 mod process;
 mod ptx;
 mod wheels;
@@ -18,6 +20,11 @@ enum Task {
     Ptx(generated::Output),
     /// Write the tests, examples and benchmarks to target/gpu-bundle, for a GPU host with no Rust
     GpuBundle,
+    /// Test with NVIDIA's real files and for other platforms, with no GPU (see docs/platforms.md)
+    Platforms {
+        /// The checks to run; all of them if none is named
+        checks: Vec<platforms::Check>,
+    },
     /// Install one generation of NVIDIA's wheels and print its folder (needs pip)
     Wheels { generation: wheels::Generation },
 }
@@ -27,6 +34,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bindgen(output) => bindgen::run(&output),
         Task::Ptx(output) => ptx::run(&output),
         Task::GpuBundle => gpu_bundle::run(),
+        Task::Platforms { checks } => platforms::run(&checks),
         Task::Wheels { generation } => {
             println!("{}", generation.install()?.display());
             Ok(())

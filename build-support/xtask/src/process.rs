@@ -41,3 +41,13 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
     ensure!(output.status.success(), "{command:?} failed: {}", output.status);
     String::from_utf8(output.stdout).with_context(|| format!("`{program}` did not print text"))
 }
+
+/// Runs `command` to its end, and shows only its errors.
+pub(crate) fn quietly(command: &mut Command) -> Result<()> {
+    output(command.stdout(Stdio::null())).map(drop)
+}
+
+/// Runs `command` to its end, and shows all that it prints.
+pub(crate) fn visibly(command: &mut Command) -> Result<()> {
+    output(command.stdout(Stdio::inherit())).map(drop)
+}

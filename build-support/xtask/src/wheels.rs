@@ -1,10 +1,16 @@
 //! NVIDIA's wheels, pinned: the headers for the bindings and the real libraries for tests.
 
-use std::{env, fs, path::PathBuf};
+use std::{path::PathBuf, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::process;
+use crate::{downloads, process};
+
+/// CUDA 13's libraries, in releases that exist for Windows and aarch64 too.
+const PORTABLE: [&str; 3] =
+    ["nvidia-cuda-nvrtc==13.0.88", "nvidia-cublas==13.1.1.3", "nvidia-cudnn-cu13==9.19.1.2"];
+const PIP_INSTALL: [&str; 5] =
+    ["install", "--quiet", "--no-deps", "--no-compile", "--only-binary=:all:"];
 
 /// A set of wheels that work together.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -41,40 +47,45 @@ impl Generation {
         }
     }
 
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     /// Installs the wheels unless they are there already, and returns their folder.
     pub(crate) fn install(self) -> Result<PathBuf> {
-        install(&format!("{self:?}").to_lowercase(), self.requirements())
+        let pins = self.requirements();
+        downloads::folder(&self.name(), pins, |folder| {
+            process::quietly(python("pip").args(PIP_INSTALL).arg("--target").arg(folder).args(pins))
+        })
+    }
+
+    /// The same, in a virtual environment of their own.
+    pub(crate) fn install_in_venv(self) -> Result<PathBuf> {
+        let pins = self.requirements();
+        downloads::folder(&format!("venv-{}", self.name()), pins, |venv| {
+            process::quietly(python("venv").arg("--without-pip").arg(venv))?;
+            process::quietly(python("pip").arg("--python").arg(venv).args(PIP_INSTALL).args(pins))
+        })
     }
 }
 
-/// Where downloads are kept: `CUTWATER_DOWNLOADS`, or else `target/downloads`.
-fn downloads() -> Result<PathBuf> {
-    match env::var_os("CUTWATER_DOWNLOADS").filter(|folder| !folder.is_empty()) {
-        Some(folder) => Ok(std::path::absolute(folder)?),
-        None => Ok(process::target().join("downloads")),
-    }
+/// Installs CUDA 13 for another platform, named by its wheel tags, and returns the folder. The
+/// wheels go to `site_packages` inside it.
+pub(crate) fn install_foreign(name: &str, tags: &[&str], site_packages: &str) -> Result<PathBuf> {
+    downloads::folder(name, &[&PORTABLE, tags, &[site_packages]].concat(), |folder| {
+        process::quietly(
+            python("pip")
+                .args(PIP_INSTALL)
+                .args(tags.iter().flat_map(|tag| ["--platform", tag]))
+                .arg("--target")
+                .arg(folder.join(site_packages))
+                .args(PORTABLE),
+        )
+    })
 }
 
-fn install(name: &str, pip_arguments: &[&str]) -> Result<PathBuf> {
-    let folder = downloads()?.join(name);
-    // Written last, so that an interrupted or outdated install is made again.
-    let stamp = folder.join("pins.txt");
-    let pins = pip_arguments.join("\n");
-    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == pins) {
-        return Ok(folder);
-    }
-    if folder.exists() {
-        fs::remove_dir_all(&folder)
-            .with_context(|| format!("cannot clear {}", folder.display()))?;
-    }
-    eprintln!("Installing NVIDIA's wheels into {}", folder.display());
-    process::output(
-        process::command(if cfg!(windows) { "python" } else { "python3" })
-            .args(["-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"])
-            .args(["--only-binary=:all:", "--target"])
-            .arg(&folder)
-            .args(pip_arguments),
-    )?;
-    fs::write(&stamp, pins)?;
-    Ok(folder)
+fn python(module: &str) -> Command {
+    let mut python = process::command(if cfg!(windows) { "python" } else { "python3" });
+    python.args(["-m", module]);
+    python
 }

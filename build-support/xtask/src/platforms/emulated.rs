@@ -1,0 +1,63 @@
+//! The whole test suite for another platform, with that platform's real NVRTC, cuBLAS and cuDNN.
+
+use std::{ffi::OsStr, path::Path, process::Command};
+
+use anyhow::Result;
+
+use super::{debian, require_libraries_from, toolchain};
+use crate::{downloads, process, wheels};
+
+/// These start cargo, which an emulated program cannot do.
+const LEFT_OUT: [&str; 1] = ["misuse_does_not_compile"];
+const MINGW: &str = "x86_64-w64-mingw32-gcc";
+
+pub(super) fn test_windows() -> Result<()> {
+    let venv = wheels::install_foreign("windows-cu13", &["win_amd64"], "Lib/site-packages")?;
+    let prefix = downloads::folder("wine", &[include_str!("process_prng.c")], make_wine_prefix)?;
+    let venv =
+        process::output(in_wine(&prefix, &mut process::command("winepath")).arg("-w").arg(venv))?;
+    let mut cargo = toolchain::cargo("test", "x86_64-pc-windows-gnu")?;
+    in_wine(&prefix, &mut cargo)
+        .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER", MINGW)
+        .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
+    test(&mut cargo, venv.trim_end())
+}
+
+pub(super) fn test_aarch64() -> Result<()> {
+    let tags = ["manylinux_2_27_aarch64", "manylinux2014_aarch64"];
+    let venv = wheels::install_foreign("aarch64-cu13", &tags, "lib/python3.11/site-packages")?;
+    // What NVIDIA's libraries expect of any system.
+    let packages = ["libc6", "libgcc-s1", "libstdc++6", "zlib1g"];
+    let system = debian::unpack("aarch64-system", "arm64", &packages)?;
+    let mut cargo = toolchain::cargo("test", "aarch64-unknown-linux-gnu")?;
+    cargo
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", "qemu-aarch64")
+        .env("QEMU_LD_PREFIX", system);
+    test(&mut cargo, venv)
+}
+
+fn test(cargo: &mut Command, venv: impl AsRef<OsStr>) -> Result<()> {
+    eprintln!("Left out, because they run cargo: {}", LEFT_OUT.join(", "));
+    cargo.args(["--no-fail-fast", "--"]).args(LEFT_OUT.iter().flat_map(|name| ["--skip", name]));
+    process::visibly(require_libraries_from(venv, cargo))
+}
+
+fn in_wine<'a>(prefix: &Path, command: &'a mut Command) -> &'a mut Command {
+    command
+        .env("WINEPREFIX", prefix)
+        .env("WINEDEBUG", "-all")
+        // No offer to download .NET or a browser, no menu entries, and no debugger that waits.
+        .env("WINEDLLOVERRIDES", "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=")
+        // Wine names files in the locale's encoding.
+        .env("LC_ALL", "C.UTF-8")
+}
+
+fn make_wine_prefix(prefix: &Path) -> Result<()> {
+    process::quietly(in_wine(prefix, &mut process::command("wineboot")).arg("--init"))?;
+    process::quietly(
+        process::command(MINGW)
+            .args(["-shared", "build-support/xtask/src/platforms/process_prng.c", "-o"])
+            .arg(prefix.join("drive_c/windows/system32/bcryptprimitives.dll")),
+    )
+}

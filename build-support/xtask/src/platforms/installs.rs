@@ -1,0 +1,32 @@
+//! Gathers real wheels and drivers, and runs the tests that need them.
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::{conda, debian, require_libraries_from};
+use crate::{downloads, process, wheels::Generation};
+
+pub(super) fn test() -> Result<()> {
+    // `build-support/real-installs` knows these folders by name.
+    debian::unpack("driver-470", "amd64", &["libnvidia-tesla-470-cuda1"])?;
+    debian::unpack("driver-535", "amd64", &["libcuda1"])?;
+    conda::unpack("driver-595", "cuda-compat-impl==595.45.04")?;
+    conda::unpack("driver-stub", "cuda-driver-dev_linux-64==13.2.75")?;
+    for generation in Generation::value_variants() {
+        let venv = generation.install_in_venv()?;
+        eprintln!("The libraries of {}", venv.display());
+        let mut libraries = process::cargo();
+        libraries.args(["test", "--no-fail-fast", "--test", "libraries"]);
+        process::visibly(require_libraries_from(venv, &mut libraries))?;
+    }
+    let mut build = process::cargo();
+    process::visibly(
+        build.args(["build", "--bin", "cutwater", "--target-dir"]).arg(process::target()),
+    )?;
+    process::visibly(
+        process::cargo()
+            .args(["test", "--test", "real_installs"])
+            .env("CUTWATER_TEST_INSTALLS", downloads::root()?)
+            .env("CUTWATER_TEST_PROGRAM", process::target().join("debug/cutwater")),
+    )
+}
