@@ -31,8 +31,9 @@ pub mod doctor;
 
 pub use cutwater_core::{
     Access, Accesses, Argument, ArgumentList, Arguments, Buffer, ByValue, ComputeCapability, DType,
-    Device, Error, ErrorKind, Event, Grid, Kernel, Layout, MemoryStats, Module, Pod, Properties,
-    Result, Scalar, Slice, Stream, View, ViewMut, bf16, f16, sys,
+    Device, Error, ErrorKind, Event, Graph, Grid, Kernel, Layout, MemoryStats, Module, Pinned, Pod,
+    Properties, Result, Rows, Scalar, Slice, Stream, Swizzle, TensorMap, View, ViewMut, bf16, f16,
+    sys,
 };
 #[cfg(feature = "cublas")]
 pub use cutwater_cublas as cublas;

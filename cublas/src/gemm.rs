@@ -43,7 +43,7 @@ impl Gemm {
             Problem::Nothing => Work::Nothing,
             Problem::Zeroes(output) => Work::Zeroes(output),
             Problem::Product(product) => Work::Product(Box::new(
-                Matmul::new(device, &product).map_err(|error| failed(&a, &b, &error))?,
+                Matmul::new(device, &product).map_err(|error| failed(device, &a, &b, &error))?,
             )),
         };
         Ok(GemmPlan { device: *device, a, b, c, work })
@@ -102,7 +102,7 @@ impl GemmPlan {
                 })?
             }
             Work::Product(matmul) => {
-                let failed = |error| failed(&self.a, &self.b, &error);
+                let failed = |error| failed(&self.device, &self.a, &self.b, &error);
                 let algorithm =
                     matmul.algorithm([a.as_raw(), b.as_raw(), c.as_raw()]).map_err(failed)?;
                 let mut workspace = stream.alloc::<u8>(algorithm.workspace_bytes())?;
@@ -119,6 +119,6 @@ impl GemmPlan {
     }
 }
 
-fn failed(a: &Layout, b: &Layout, error: &Error) -> Error {
-    internal::in_operation(format_args!("cannot multiply {a} by {b}"), error)
+fn failed(device: &Device, a: &Layout, b: &Layout, error: &Error) -> Error {
+    internal::in_operation(device, format_args!("cannot multiply {a} by {b}"), error)
 }

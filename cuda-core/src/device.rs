@@ -6,6 +6,7 @@ use std::{fmt, hash, ptr};
 use crate::{
     MemoryStats, Properties, Result, Stream,
     context::Context,
+    driver::call,
     error, properties,
     sys::{CUcontext, CUdevice_attribute},
 };
@@ -69,7 +70,18 @@ impl Device {
     /// A queue of work that runs beside this GPU's other streams, the default stream included.
     #[doc(alias = "cuStreamCreate")]
     pub fn stream(&self) -> Result<Stream> {
-        self.0.lanes.lease(self.0).map(Stream::new)
+        self.0.lanes.lease(self.0, 0).map(Stream::new)
+    }
+
+    /// A stream whose kernels get free multiprocessors before those of streams with a greater
+    /// number. Ordinary streams have 0, and the number is clamped to what the GPU has.
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    pub fn stream_with_priority(&self, priority: i32) -> Result<Stream> {
+        let _current = self.0.enter()?;
+        let (mut least_urgent, mut most_urgent) = (0, 0);
+        // SAFETY: each pointer is valid for one `int`.
+        unsafe { call!(cuCtxGetStreamPriorityRange(&mut least_urgent, &mut most_urgent)) }?;
+        self.0.lanes.lease(self.0, priority.min(least_urgent).max(most_urgent)).map(Stream::new)
     }
 
     /// How much device memory is in use, held back and free.

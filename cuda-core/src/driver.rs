@@ -97,6 +97,15 @@ fn classify(status: CUresult) -> (ErrorKind, &'static str) {
         S::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES => {
             (ErrorKind::InvalidArgument, "Use fewer threads per block or less shared memory")
         }
+        S::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
+            (ErrorKind::InvalidArgument, "Use no more blocks than `Kernel::occupancy` allows")
+        }
+        S::CUDA_ERROR_INVALID_CLUSTER_SIZE => {
+            (ErrorKind::InvalidArgument, "Use clusters of up to 8 blocks that divide the grid")
+        }
+        S::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED | S::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED => {
+            (ErrorKind::NotCapturable, "Move what waits for the GPU out of the capture")
+        }
         S::CUDA_ERROR_INVALID_VALUE
         | S::CUDA_ERROR_INVALID_HANDLE
         | S::CUDA_ERROR_INVALID_IMAGE

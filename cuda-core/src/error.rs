@@ -31,6 +31,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The call was refused because of its arguments.
     InvalidArgument,
+    /// The call cannot be part of a graph capture.
+    NotCapturable,
     /// Device code did not compile. The message holds the compiler's log.
     CompileFailed,
     /// A kernel faulted or the GPU failed. Only a new process can use the GPU again.

@@ -122,7 +122,7 @@ impl Stream {
     /// Marks the end of the work queued so far.
     #[doc(alias = "cuEventRecord")]
     pub fn record(&self) -> Result<Event> {
-        self.enqueue([], |stream| {
+        self.enqueue_eager("recording an event", [], |stream| {
             let event = Event::unrecorded(self.device(), CUevent_flags::CU_EVENT_DEFAULT)?;
             // SAFETY: `enqueue` gives a live stream of the current context.
             unsafe { event.record_on(stream) }?;
@@ -134,6 +134,6 @@ impl Stream {
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         // SAFETY: `enqueue` gives a live stream of the current context.
-        self.enqueue([], |stream| unsafe { event.hold_back(stream) })?
+        self.enqueue_eager("waiting for an event", [], |stream| unsafe { event.hold_back(stream) })?
     }
 }

@@ -14,7 +14,8 @@ use cutwater_loader::Library;
 pub use crate::driver::check as check_driver;
 use crate::{
     Access, DType, Device, Error, ErrorKind, Layout, Result, Scalar, Slice, Stream,
-    order::{Release, Resource, Tracker, Usage},
+    graph::recording,
+    order::{Mode, Resource, Usage},
 };
 
 /// Makes an error.
@@ -22,9 +23,12 @@ pub fn error(kind: ErrorKind, status: Option<(Library, u32)>, message: String) -
     Error::new(kind, status, message)
 }
 
-/// Puts what was being done in front of an error's message.
+/// Puts what was being done in front of an error's message. The libraries report a lost context
+/// as some failure of their own, so the driver's word on that comes first.
 #[cold]
-pub fn in_operation(operation: fmt::Arguments<'_>, error: &Error) -> Error {
+pub fn in_operation(device: &Device, operation: fmt::Arguments<'_>, error: &Error) -> Error {
+    let lost = device.memory_stats().err().filter(|error| error.kind() == ErrorKind::ContextLost);
+    let error = lost.as_ref().unwrap_or(error);
     Error::new(error.kind(), error.status(), format!("{operation}: {error}"))
 }
 
@@ -61,7 +65,7 @@ impl<T> fmt::Debug for Handle<T> {
 pub(crate) struct Locals(Mutex<Vec<&'static (dyn Any + Send + Sync)>>);
 
 impl Locals {
-    fn get<T: Any + Default + Send + Sync>(&self) -> &'static T {
+    pub(crate) fn get<T: Any + Default + Send + Sync>(&self) -> &'static T {
         let mut values = lock(&self.0);
         values.iter().find_map(|value| value.downcast_ref()).unwrap_or_else(|| {
             let value: &'static T = Box::leak(Box::default());
@@ -76,9 +80,13 @@ pub fn device_local<T: Any + Default + Send + Sync>(device: &Device) -> &'static
     device.0.locals.get()
 }
 
-/// The stream's own `T`. A later stream may inherit it, with its work ordered after this one's.
-pub fn stream_local<T: Any + Default + Send + Sync>(stream: &Stream) -> &'static T {
-    stream.0.lane.locals.get()
+/// The `T` of the stream that work is queued on, which inside a capture is a hidden one. A later
+/// stream may inherit it. Ask for it outside `submit`.
+pub fn stream_local<T: Any + Default + Send + Sync>(stream: &Stream) -> Result<&'static T> {
+    match Mode::current() {
+        Mode::Capturing => recording::locals(stream).map(Locals::get),
+        Mode::Eager | Mode::InSubmit => Ok(stream.0.lane.locals.get()),
+    }
 }
 
 /// Runs `work`, which queues nothing, with the device's context current.
@@ -99,20 +107,25 @@ impl<T: Send + Sync + 'static> Resident<T> {
     /// Ties `value` to `device`.
     pub fn new(device: &Device, value: T) -> Self {
         let value = Arc::new(value);
-        let release = Release::Owner(Box::new(value.clone()));
-        let resource = Resource { context: device.0, tracker: Tracker::new(None), release };
-        Self { value, resource: Arc::new(resource) }
+        Self { resource: Resource::host_value(*device, Box::new(value.clone())), value }
+    }
+}
+
+impl<T> Resident<T> {
+    #[inline]
+    pub(crate) fn resource(&self) -> &Arc<Resource> {
+        &self.resource
     }
 
     /// Declares that work depends on the value. Its address is 0.
     #[inline]
     pub fn access(&self) -> Access<'_> {
-        Access { usage: Usage { resource: &self.resource, writes: false }, address: 0 }
+        Access { usage: Usage::new(&self.resource, false), address: 0 }
     }
 
     /// The device that it is tied to.
     pub fn device(&self) -> Device {
-        Device(self.resource.context)
+        self.resource.device()
     }
 }
 

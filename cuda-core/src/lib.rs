@@ -24,6 +24,7 @@ mod driver;
 mod dtype;
 mod error;
 mod event;
+mod graph;
 #[doc(hidden)]
 pub mod internal;
 mod launch;
@@ -33,6 +34,7 @@ mod module;
 mod order;
 mod properties;
 mod stream;
+mod transfer;
 
 pub use bytemuck::Pod;
 pub use cutwater_cuda_sys as sys;
@@ -40,14 +42,16 @@ pub use device::Device;
 pub use dtype::{DType, Scalar};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
+pub use graph::Graph;
 pub use half::{bf16, f16};
-pub use launch::{Argument, ArgumentList, Arguments, ByValue, Grid};
+pub use launch::{Argument, ArgumentList, Arguments, ByValue, Grid, Kernel, Swizzle, TensorMap};
 pub use layout::Layout;
 pub use memory::{Buffer, MemoryStats, Slice, View, ViewMut};
-pub use module::{Kernel, Module};
+pub use module::Module;
 pub use order::{Access, Accesses};
 pub use properties::{ComputeCapability, Properties};
 pub use stream::Stream;
+pub use transfer::{Pinned, Rows};
 
 mod sealed {
     pub trait Sealed {}

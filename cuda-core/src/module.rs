@@ -2,34 +2,39 @@
 #![allow(unsafe_code)]
 
 use std::{
-    ffi::{CStr, CString, c_void},
+    collections::HashSet,
+    ffi::{CStr, CString, c_char, c_void},
     fmt, ptr,
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use crate::{
-    Device, Error, ErrorKind, Result,
+    Buffer, Device, Error, ErrorKind, Pod, Result,
     driver::{call, has_status, log_failure},
     error,
-    internal::{Handle, Resident},
-    sys::{self, CUfunction, CUjit_option, CUmodule, CUresult},
+    internal::{Handle, Resident, lock},
+    order::Resource,
+    sys::{self, CUjit_option, CUmodule, CUresult},
 };
 
 /// Device code loaded on one GPU.
 ///
-/// It is unloaded when it and all its [`Kernel`]s have been dropped. That last drop waits for
+/// It is unloaded when it and all its [`Kernel`](crate::Kernel)s have been dropped. That last drop waits for
 /// the streams that launched them.
 #[derive(Clone)]
 #[doc(alias = "CUmodule")]
-pub struct Module(pub(crate) Resident<Loaded>);
+pub struct Module(Resident<Loaded>);
 
 /// Dropped with its context current.
-pub(crate) struct Loaded(Handle<sys::CUmod_st>);
+struct Loaded {
+    raw: Handle<sys::CUmod_st>,
+    globals_given: Mutex<HashSet<sys::CUdeviceptr>>,
+}
 
 impl Drop for Loaded {
     fn drop(&mut self) {
         // SAFETY: we own the module, and a `Resident` is dropped after the work that uses it.
-        log_failure("unloading a module", unsafe { call!(cuModuleUnload(self.0.0)) });
+        log_failure("unloading a module", unsafe { call!(cuModuleUnload(self.raw.0)) });
     }
 }
 
@@ -77,12 +82,12 @@ impl Module {
     /// `module` must be loaded in `device`'s context, and nothing else may unload it or still
     /// run its kernels when it is unloaded.
     pub unsafe fn from_raw(device: &Device, module: CUmodule) -> Self {
-        Self(Resident::new(device, Loaded(Handle(module))))
+        Self(Resident::new(device, Loaded { raw: Handle(module), globals_given: Mutex::default() }))
     }
 
     /// The driver's handle, valid while this module lives.
     pub fn as_raw(&self) -> CUmodule {
-        self.0.0.0
+        self.0.raw.0
     }
 
     /// The GPU that this module is loaded on.
@@ -90,54 +95,53 @@ impl Module {
         self.0.device()
     }
 
-    /// The `__global__` function with this linker name.
-    #[doc(alias = "cuModuleGetFunction")]
-    pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let not_found = |status| {
-            let message = format!(
-                "the module has no kernel {name:?}; check the spelling, and declare it \
-                 `extern \"C\" __global__` so that its name is not mangled"
-            );
-            Error::new(ErrorKind::InvalidArgument, status, message)
-        };
-        let c_name = CString::new(name).map_err(|_| not_found(None))?;
+    /// The `__device__` or `__constant__` variable with this linker name, as elements of `T`.
+    ///
+    /// Each variable is given out once, and its buffer keeps the module loaded. Any use of that
+    /// buffer is ordered with all launches of the module's kernels.
+    #[doc(alias = "cuModuleGetGlobal")]
+    pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
         let _current = self.device().0.enter()?;
-        let mut raw = ptr::null_mut();
-        // SAFETY: the module is live, the name is a C string, and the pointer is valid.
-        match unsafe { call!(cuModuleGetFunction(&mut raw, self.as_raw(), c_name.as_ptr())) } {
-            Err(error) if has_status(&error, CUresult::CUDA_ERROR_NOT_FOUND) => {
-                return Err(not_found(error.status()));
-            }
-            outcome => outcome?,
+        let (mut address, mut bytes) = (0, 0);
+        // SAFETY: the module is live, the name is a C string, and the pointers are valid.
+        look_up("global", name, |name| unsafe {
+            call!(cuModuleGetGlobal_v2(&mut address, &mut bytes, self.as_raw(), name))
+        })?;
+        let len = Buffer::<u8>::new(self.resource().clone(), address, bytes).cast::<T>()?.len();
+        if !lock(&self.0.globals_given).insert(address) {
+            return Err(error!(
+                InvalidArgument,
+                "the global {name:?} was given out before, and two buffers must not share memory; \
+                 keep the first"
+            ));
         }
-        // SAFETY: the function is of this module, whose context is current.
-        let parameter_sizes = unsafe { parameter_sizes(raw) }?;
-        let entry =
-            Entry { module: self.clone(), raw: Handle(raw), name: name.into(), parameter_sizes };
-        Ok(Kernel(Arc::new(entry)))
+        // Launches borrow nothing that the buffer's `&mut` excludes.
+        self.resource().tracker.close_gate();
+        Ok(Buffer::new(self.resource().clone(), address, len))
+    }
+
+    #[inline]
+    pub(crate) fn resource(&self) -> &Arc<Resource> {
+        self.0.resource()
     }
 }
 
-/// `None` on drivers before CUDA 12.4, which cannot tell.
-///
-/// # Safety
-///
-/// `function` is live, and its context is current.
-unsafe fn parameter_sizes(function: CUfunction) -> Result<Option<Box<[usize]>>> {
-    let mut sizes = Vec::new();
-    loop {
-        let (mut offset, mut size) = (0, 0);
-        // SAFETY: the caller vouches for the function, and each pointer is valid for one size.
-        match unsafe { call!(cuFuncGetParamInfo(function, sizes.len(), &mut offset, &mut size)) } {
-            Ok(()) => sizes.push(size),
-            // The only way to learn the count is to ask past the end.
-            Err(error) if has_status(&error, CUresult::CUDA_ERROR_INVALID_VALUE) => {
-                return Ok(Some(sizes.into()));
-            }
-            Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
-            Err(error) => return Err(error),
-        }
-    }
+/// Calls `find` with `name` as a C string, and explains a name that the module lacks.
+pub(crate) fn look_up(
+    what: &str,
+    name: &str,
+    find: impl FnOnce(*const c_char) -> Result<()>,
+) -> Result<()> {
+    let status = match CString::new(name).map(|name| find(name.as_ptr())) {
+        Ok(Err(error)) if has_status(&error, CUresult::CUDA_ERROR_NOT_FOUND) => error.status(),
+        Ok(outcome) => return outcome,
+        Err(_) => None,
+    };
+    let message = format!(
+        "the module has no {what} {name:?}; check the spelling, and declare it `extern \"C\"` so \
+         that its name is not mangled"
+    );
+    Err(Error::new(ErrorKind::InvalidArgument, status, message))
 }
 
 impl fmt::Debug for Module {
@@ -145,56 +149,6 @@ impl fmt::Debug for Module {
         f.debug_struct("Module")
             .field("device", &self.device())
             .field("raw", &self.as_raw())
-            .finish()
-    }
-}
-
-/// A function that [`Stream::launch`](crate::Stream::launch) can run. It keeps its module loaded.
-#[derive(Clone)]
-#[doc(alias = "CUfunction")]
-pub struct Kernel(pub(crate) Arc<Entry>);
-
-pub(crate) struct Entry {
-    pub(crate) module: Module,
-    raw: Handle<sys::CUfunc_st>,
-    name: Box<str>,
-    parameter_sizes: Option<Box<[usize]>>,
-}
-
-impl Kernel {
-    /// The name that it was looked up by.
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    /// The driver's handle, valid while this kernel lives.
-    #[inline]
-    pub fn as_raw(&self) -> CUfunction {
-        self.0.raw.0
-    }
-
-    #[inline]
-    pub(crate) fn check_arguments(&self, sizes: impl Iterator<Item = usize> + Clone) -> Result<()> {
-        match &self.0.parameter_sizes {
-            Some(expected) if !sizes.clone().eq(expected.iter().copied()) => Err(error!(
-                InvalidArgument,
-                "kernel `{}` takes {} arguments of {expected:?} bytes, but was given {} of {:?}; \
-                 match its declaration, where a buffer is a pointer of 8 bytes",
-                self.name(),
-                expected.len(),
-                sizes.clone().count(),
-                sizes.collect::<Vec<_>>()
-            )),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl fmt::Debug for Kernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Kernel")
-            .field("name", &self.name())
-            .field("module", &self.0.module)
             .finish()
     }
 }

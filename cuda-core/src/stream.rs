@@ -70,14 +70,18 @@ impl Stream {
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is live.
-        self.enqueue([], |stream| unsafe { call!(cuStreamSynchronize(stream)) })?
+        self.enqueue_eager("waiting for a stream", [], |stream| unsafe {
+            call!(cuStreamSynchronize(stream))
+        })?
     }
 
     /// Whether all work queued so far has finished.
     #[doc(alias = "cuStreamQuery")]
     pub fn is_idle(&self) -> Result<bool> {
         // SAFETY: the stream is live.
-        is_ready(self.enqueue([], |stream| unsafe { call!(cuStreamQuery(stream)) })?)
+        is_ready(self.enqueue_eager("asking after a stream", [], |stream| unsafe {
+            call!(cuStreamQuery(stream))
+        })?)
     }
 }
 

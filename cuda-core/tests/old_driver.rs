@@ -1,7 +1,9 @@
 //! A driver of CUDA 11.0 has no memory pools and cannot describe a kernel's parameters.
 #![allow(unsafe_code)]
 
-use cutwater_core::{Device, Error, ErrorKind, Grid, Module, Result, sys};
+use cutwater_core::{
+    DType, Device, Error, ErrorKind, Grid, Layout, Module, Result, Swizzle, TensorMap, sys,
+};
 use cutwater_fake_driver::{FakeGpu, Model};
 use cutwater_testing::assert_refused;
 
@@ -41,4 +43,31 @@ fn a_missing_function_is_named_with_the_version_found() {
             &["cuMemFreeAsync", "11.0"],
         );
     }
+}
+
+#[test]
+fn clusters_and_dependent_launches_name_what_they_lack() -> Result<()> {
+    let fake = old_gpu();
+    let gpu = Device::new(fake.ordinal)?;
+    // SAFETY: the fake driver does not read the image.
+    let (stream, idle) = (gpu.stream()?, unsafe { Module::load(&gpu, b"") }?.kernel("")?);
+    for grid in [Grid::covering(1).cluster([1; 3]), Grid::covering(1).dependent()] {
+        // SAFETY: the kernel does nothing.
+        assert_refused(
+            unsafe { stream.launch(&idle, grid, ()) },
+            ErrorKind::Unsupported,
+            &["cuLaunchKernelEx", "11.0"],
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn tensor_maps_name_what_they_lack() -> Result<()> {
+    let fake = old_gpu();
+    let memory = Device::new(fake.ordinal)?.stream()?.alloc::<f32>(64)?;
+    let map =
+        TensorMap::reading(&memory, &Layout::contiguous(DType::F32, &[64])?, &[16], Swizzle::None);
+    assert_refused(map, ErrorKind::Unsupported, &["cuTensorMapEncodeTiled", "11.0"]);
+    Ok(())
 }

@@ -54,8 +54,10 @@ impl Convolution {
         let is_empty = geometry.input.extent() == 0 || geometry.filter.extent() == 0;
         let choose =
             || Engine::choose(device, self.input.dtype(), || graph::forward_convolution(&geometry));
-        let engine =
-            (!is_empty).then(choose).transpose().map_err(|error| failed(&geometry, &error))?;
+        let engine = (!is_empty)
+            .then(choose)
+            .transpose()
+            .map_err(|error| failed(device, &geometry, &error))?;
         Ok(ConvolutionPlan { device: *device, geometry, engine })
     }
 }
@@ -106,7 +108,8 @@ impl ConvolutionPlan {
             staging.as_deref_mut().unwrap_or(&mut output).write(),
         ];
         // SAFETY: each tensor was checked against its layout, and is aligned or a whole buffer.
-        unsafe { engine.run(stream, tensors) }.map_err(|error| failed(geometry, &error))?;
+        unsafe { engine.run(stream, tensors) }
+            .map_err(|error| failed(&self.device, geometry, &error))?;
         staging.map_or(Ok(()), |staging| stream.copy(&staging, &mut output))
     }
 }
@@ -133,8 +136,9 @@ fn aligned_copy<T: Scalar>(
     Ok(Some(copy))
 }
 
-fn failed(geometry: &Geometry, error: &Error) -> Error {
+fn failed(device: &Device, geometry: &Geometry, error: &Error) -> Error {
     internal::in_operation(
+        device,
         format_args!("cannot convolve {} with {}", geometry.input, geometry.filter),
         error,
     )

@@ -117,6 +117,7 @@ impl Engine {
         stream: &Stream,
         tensors: [Access<'_>; N],
     ) -> Result<()> {
+        let handle = internal::stream_local::<SharedHandle>(stream)?;
         let mut workspace = stream.alloc::<u8>(self.workspace_bytes)?;
         let accesses: Vec<_> =
             tensors.into_iter().chain([workspace.write(), self.plan.access()]).collect();
@@ -136,7 +137,7 @@ impl Engine {
                 .finalize()?;
             // SAFETY: the handle and the plan are locked and of this context, the stream is live,
             // the workspace has the plan's size, and the caller vouches for the tensors.
-            internal::stream_local::<SharedHandle>(stream).with(|handle| unsafe {
+            handle.with(|handle| unsafe {
                 call!(cudnnSetStream(handle, raw_stream))?;
                 call!(cudnnBackendExecute(handle, lock(&self.plan).raw(), arguments.raw()))
             })

@@ -11,8 +11,9 @@ use cutwater_cuda_sys::{self as sys, loader::Version, *};
 
 use crate::{
     VERSION,
-    gpu::{Gpu, Outcome, context_of, owner},
+    gpu::{GLOBAL_BYTES, Gpu, Outcome, Work, context_of, owner},
     gpus,
+    host::HostCopy,
 };
 
 thread_local!(static CURRENT: Cell<usize> = const { Cell::new(0) });
@@ -31,7 +32,9 @@ fn on_current(function: &'static str, call: impl FnOnce(&mut Gpu) -> Outcome) ->
     // Gives other threads their chance between any two calls.
     std::thread::yield_now();
     let ordinal = owner(CURRENT.get()).ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
-    let gpu = &mut gpus()[ordinal];
+    let mut gpus = gpus();
+    let checker = gpus[ordinal].checked_by;
+    let gpu = &mut gpus[checker];
     gpu.begin(function)?;
     call(gpu)
 }
@@ -82,7 +85,7 @@ exports! {
                 resolve(c"cuMemPoolCreate").ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?;
                 gpus()[device as usize].model.pools.into()
             }
-            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 8,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 9,
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => 0,
             _ => 1024,
         }
@@ -101,6 +104,10 @@ exports! {
     11 0 fn cuStreamCreate(stream: *mut CUstream, _flags: u32) |gpu| {
         *stream = handle(gpu.create_stream())
     }
+    11 0 fn cuStreamCreateWithPriority(stream: *mut CUstream, _flags: u32, _priority: i32) |gpu| {
+        *stream = handle(gpu.create_stream())
+    }
+    11 0 fn cuCtxGetStreamPriorityRange(least: *mut i32, greatest: *mut i32) |_gpu| { (*least, *greatest) = (0, -2) }
     11 0 fn cuStreamDestroy_v2(stream: CUstream) |gpu| { gpu.destroy_stream(stream.addr())? }
     11 0 fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) {
         *context = handle(owner(stream.addr()).map_or(CURRENT.get(), context_of))
@@ -144,46 +151,92 @@ exports! {
     }
     11 2 fn cuMemFreeAsync(address: u64, stream: CUstream) |gpu| { gpu.free(address, Some(stream.addr()))? }
 
+    11 0 fn cuMemAllocManaged(address: *mut u64, bytes: usize, _flags: u32) |gpu| {
+        *address = gpu.allocate(bytes, None)?
+    }
+    11 0 fn cuMemHostAlloc(memory: *mut *mut c_void, bytes: usize, _flags: u32) |gpu| {
+        *memory = gpu.pinned.allocate(bytes).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?.cast()
+    }
+    11 0 fn cuMemFreeHost(memory: *mut c_void) |gpu| { gpu.free_pinned(memory.cast())? }
+
     11 0 fn cuMemsetD8Async(address: u64, _value: u8, bytes: usize, stream: CUstream) |gpu| {
-        gpu.run(stream.addr(), &[(address, bytes as u64, true)])?
+        gpu.touch(stream.addr(), &[(address, bytes as u64, true)])?
     }
     11 0 fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: CUstream) |gpu| {
-        gpu.run(stream.addr(), &[(from, bytes as u64, false), (to, bytes as u64, true)])?
+        gpu.touch(stream.addr(), &[(from, bytes as u64, false), (to, bytes as u64, true)])?
     }
-    11 0 fn cuMemcpyHtoDAsync_v2(to: u64, _from: *const c_void, bytes: usize, stream: CUstream) |gpu| {
-        gpu.copy_with_host(stream.addr(), (to, bytes as u64, true))?
+    11 0 fn cuMemcpyPeerAsync(to: u64, _there: CUcontext, from: u64, _here: CUcontext, bytes: usize, stream: CUstream) |gpu| {
+        gpu.touch(stream.addr(), &[(from, bytes as u64, false), (to, bytes as u64, true)])?
     }
-    11 0 fn cuMemcpyDtoHAsync_v2(_to: *mut c_void, from: u64, bytes: usize, stream: CUstream) |gpu| {
-        gpu.copy_with_host(stream.addr(), (from, bytes as u64, false))?
+    11 0 fn cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: CUstream) |gpu| {
+        let moment = gpu.run(stream.addr(), &[(to, bytes as u64, true)])?;
+        gpu.note_host_copy(HostCopy::new(moment, from.cast(), bytes, true))
     }
+    11 0 fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: CUstream) |gpu| {
+        let moment = gpu.run(stream.addr(), &[(from, bytes as u64, false)])?;
+        gpu.note_host_copy(HostCopy::new(moment, to.cast(), bytes, false))
+    }
+
+    11 0 fn cuStreamBeginCapture_v2(stream: CUstream, _mode: CUstreamCaptureMode) |gpu| {
+        gpu.begin_capture(stream.addr())?
+    }
+    11 0 fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) |gpu| {
+        *graph = handle(gpu.end_capture(stream.addr())?)
+    }
+    11 0 fn cuGraphInstantiate_v2(
+        executable: *mut CUgraphExec, graph: CUgraph, _node: *mut CUgraphNode, _log: *mut c_char, _size: usize
+    ) |gpu| {
+        let work = gpu.graph(graph.addr())?;
+        *executable = handle(gpu.add_graph(work))
+    }
+    11 0 fn cuGraphLaunch(graph: CUgraphExec, stream: CUstream) |gpu| {
+        gpu.graph(graph.addr())?.into_iter().try_for_each(|work| gpu.queue(stream.addr(), work))?
+    }
+    11 0 fn cuGraphDestroy(graph: CUgraph) |gpu| { gpu.destroy_graph(graph.addr())? }
+    11 0 fn cuGraphExecDestroy(graph: CUgraphExec) |gpu| { gpu.destroy_graph(graph.addr())? }
 
     11 0 fn cuModuleLoadDataEx(
         module: *mut CUmodule, _image: *const c_void, _count: u32, _options: *mut CUjit_option,
         _values: *mut *mut c_void
     ) |gpu| {
-        *module = handle(gpu.load_module())
+        *module = handle(gpu.load_module()?)
     }
     11 0 fn cuModuleUnload(module: CUmodule) |gpu| { gpu.unload_module(module.addr())? }
     11 0 fn cuModuleGetFunction(kernel: *mut CUfunction, module: CUmodule, name: *const c_char) |gpu| {
         *kernel = handle(gpu.find_kernel(module.addr(), CStr::from_ptr(name).to_string_lossy().into())?)
     }
+    11 0 fn cuModuleGetGlobal_v2(address: *mut u64, bytes: *mut usize, module: CUmodule, name: *const c_char) |_gpu| {
+        if CStr::from_ptr(name) != c"state" {
+            return Err(CUresult::CUDA_ERROR_NOT_FOUND);
+        }
+        (*address, *bytes) = (module.addr() as u64, GLOBAL_BYTES)
+    }
+    11 0 fn cuFuncGetAttribute(value: *mut i32, _which: CUfunction_attribute, _kernel: CUfunction) |_gpu| { *value = 0 }
+    11 0 fn cuFuncSetAttribute(_kernel: CUfunction, _which: CUfunction_attribute, _value: i32) |_gpu| {}
     12 4 fn cuFuncGetParamInfo(kernel: CUfunction, index: usize, _offset: *mut usize, size: *mut usize) |gpu| {
-        let signature = gpu.signature(kernel.addr())?;
-        let mut sizes = signature.chars().flat_map(|kind| if kind == '4' { &[4][..] } else { &[8, 8] });
+        let (_, signature) = gpu.kernel(kernel.addr())?;
+        let mut sizes = signature.chars().flat_map(|kind| match kind {
+            'g' => &[][..],
+            '4' => &[4],
+            _ => &[8, 8],
+        });
         *size = *sizes.nth(index).ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?
     }
     11 0 fn cuLaunchKernel(
         kernel: CUfunction, _x: u32, _y: u32, _z: u32, _tx: u32, _ty: u32, _tz: u32, _shared: u32,
         stream: CUstream, parameters: *mut *mut c_void, _extra: *mut *mut c_void
     ) |gpu| {
-        let (mut touches, mut next) = (Vec::new(), parameters.cast::<*const u64>());
-        for kind in gpu.signature(kernel.addr())?.chars() {
-            if kind != '4' {
-                touches.push(((*next).read_unaligned(), (*next.add(1)).read_unaligned(), kind == 'w'));
-                next = next.add(1);
+        let (module, signature) = gpu.kernel(kernel.addr())?;
+        let mut values = (0..).map(|index| *parameters.add(index).cast::<*const u64>());
+        let mut next = || values.next().unwrap_or(ptr::null());
+        let mut touches = Vec::new();
+        for kind in signature.chars() {
+            match kind {
+                'g' => touches.push((module as u64, GLOBAL_BYTES as u64, true)),
+                '4' => _ = next(),
+                _ => touches.push((next().read_unaligned(), next().read_unaligned(), kind == 'w')),
             }
-            next = next.add(1);
         }
-        gpu.launch(kernel.addr(), stream.addr(), &touches)?
+        gpu.queue(stream.addr(), Work { touches, module: Some(module) })?
     }
 }

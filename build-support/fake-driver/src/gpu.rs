@@ -10,9 +10,12 @@ use cutwater_cuda_sys::CUresult;
 use crate::{
     Live, Model,
     clock::{Clock, Moment},
+    host::{HostCopy, PinnedMemory},
 };
 
 pub(crate) type Outcome<T = ()> = Result<T, CUresult>;
+
+pub(crate) const GLOBAL_BYTES: usize = 16;
 
 /// Handles and addresses carry their GPU's number above this bit, and are never reused.
 const GPU_SHIFT: u32 = 48;
@@ -29,6 +32,15 @@ pub(crate) fn context_of(ordinal: usize) -> usize {
 struct Stream {
     number: usize,
     clock: Clock,
+    captured: Option<Vec<Work>>,
+}
+
+/// One piece of queued work.
+#[derive(Clone, Default)]
+pub(crate) struct Work {
+    /// An address, a size, and whether it is written.
+    pub(crate) touches: Vec<(u64, u64, bool)>,
+    pub(crate) module: Option<usize>,
 }
 
 struct Touch {
@@ -44,6 +56,10 @@ struct Allocation {
 
 pub(crate) struct Gpu {
     pub(crate) model: Model,
+    /// The GPU whose state stands for this one: itself, or its peer.
+    pub(crate) checked_by: usize,
+    pub(crate) pinned: PinnedMemory,
+    graphs: HashMap<usize, Vec<Work>>,
     pub(crate) violations: Vec<String>,
     pub(crate) trace: Option<Vec<&'static str>>,
     pub(crate) planned_failure: Option<(usize, CUresult)>,
@@ -54,7 +70,7 @@ pub(crate) struct Gpu {
     streams_made: usize,
     /// The work that the host has waited for.
     finished: Clock,
-    host_copies: Vec<Moment>,
+    host_copies: Vec<HostCopy>,
     streams: HashMap<usize, Stream>,
     events: HashMap<usize, Clock>,
     allocations: BTreeMap<u64, Allocation>,
@@ -68,6 +84,9 @@ impl Gpu {
     pub(crate) fn new(ordinal: usize, model: Model) -> Self {
         Self {
             model,
+            checked_by: ordinal,
+            pinned: PinnedMemory::default(),
+            graphs: HashMap::new(),
             violations: Vec::new(),
             trace: None,
             planned_failure: None,
@@ -88,10 +107,12 @@ impl Gpu {
 
     pub(crate) fn live(&self) -> Live {
         Live {
-            allocations: self.allocations.len(),
+            allocations: self.allocations.len() - self.modules.len(),
             streams: self.streams.len(),
             events: self.events.len(),
             modules: self.modules.len(),
+            graphs: self.graphs.len(),
+            pinned_bytes: self.pinned.bytes(),
         }
     }
 
@@ -128,7 +149,10 @@ impl Gpu {
 
     pub(crate) fn create_stream(&mut self) -> usize {
         let handle = self.new_handle();
-        self.streams.insert(handle, Stream { number: self.streams_made, clock: Clock::default() });
+        self.streams.insert(
+            handle,
+            Stream { number: self.streams_made, clock: Clock::default(), captured: None },
+        );
         self.streams_made += 1;
         handle
     }
@@ -140,6 +164,9 @@ impl Gpu {
     /// All that comes before the next work on `stream`.
     pub(crate) fn stream_clock(&mut self, stream: usize) -> Outcome<Clock> {
         let Some(state) = self.streams.get_mut(&stream) else { return self.dead("stream", stream) };
+        if state.captured.is_some() {
+            return self.misuse("a capturing stream is used as an ordinary one".into());
+        }
         state.clock.join(&self.finished);
         Ok(state.clock.clone())
     }
@@ -174,14 +201,36 @@ impl Gpu {
 
     pub(crate) fn finish(&mut self, work: &Clock) {
         self.finished.join(work);
-        self.host_copies.retain(|&copy| !self.finished.covers(copy));
+        for copy in self.host_copies.extract_if(.., |copy| self.finished.covers(copy.moment)) {
+            if !copy.finish() {
+                self.violations.push("host memory changed before its upload had finished".into());
+            }
+        }
     }
 
     pub(crate) fn query(&self, work: &Clock) -> Outcome {
         if self.finished.covers_all(work) { Ok(()) } else { Err(CUresult::CUDA_ERROR_NOT_READY) }
     }
 
-    /// Queues one piece of work that touches these addresses for these sizes, and writes or not.
+    /// Queues work that is no kernel.
+    pub(crate) fn touch(&mut self, stream: usize, touches: &[(u64, u64, bool)]) -> Outcome {
+        self.queue(stream, Work { touches: touches.into(), module: None })
+    }
+
+    /// Runs `work`, or adds it to the stream's capture.
+    pub(crate) fn queue(&mut self, stream: usize, work: Work) -> Outcome {
+        if let Some(Stream { captured: Some(captured), .. }) = self.streams.get_mut(&stream) {
+            captured.push(work);
+            return Ok(());
+        }
+        let moment = self.run(stream, &work.touches)?;
+        let Some(module) = work.module else { return Ok(()) };
+        self.modules
+            .get_mut(&module)
+            .map(|launches| launches.push(moment))
+            .map_or_else(|| self.dead("module", module), Ok)
+    }
+
     pub(crate) fn run(&mut self, stream: usize, touches: &[(u64, u64, bool)]) -> Outcome<Moment> {
         let before = self.stream_clock(stream)?;
         let state = self.streams.get_mut(&stream).expect("checked above");
@@ -210,14 +259,52 @@ impl Gpu {
         Ok(moment)
     }
 
-    pub(crate) fn copy_with_host(&mut self, stream: usize, touch: (u64, u64, bool)) -> Outcome {
-        let moment = self.run(stream, &[touch])?;
-        self.host_copies.push(moment);
+    pub(crate) fn note_host_copy(&mut self, copy: HostCopy) {
+        // Its source is not there yet, so there is nothing to compare it with later.
+        if !self.host_copies.iter().any(|earlier| earlier.feeds(&copy)) {
+            self.host_copies.push(copy);
+        }
+    }
+
+    /// Whether a copy may be using memory that its caller has moved on from.
+    pub(crate) fn has_unfinished_host_copy(&self) -> bool {
+        !self.lost && self.host_copies.iter().any(|copy| self.pinned.block_of(copy).is_none())
+    }
+
+    pub(crate) fn free_pinned(&mut self, memory: *mut u8) -> Outcome {
+        if self.host_copies.iter().any(|copy| self.pinned.block_of(copy) == Some(memory.addr())) {
+            return self.misuse("pinned memory is freed during a copy".into());
+        }
+        self.pinned.free(memory);
         Ok(())
     }
 
-    pub(crate) fn has_unfinished_host_copy(&self) -> bool {
-        !self.lost && !self.host_copies.is_empty()
+    pub(crate) fn begin_capture(&mut self, stream: usize) -> Outcome {
+        self.stream_clock(stream)?;
+        self.streams.entry(stream).and_modify(|state| state.captured = Some(Vec::new()));
+        Ok(())
+    }
+
+    pub(crate) fn end_capture(&mut self, stream: usize) -> Outcome<usize> {
+        let captured = self.streams.get_mut(&stream).and_then(|state| state.captured.take());
+        match captured {
+            Some(captured) => Ok(self.add_graph(captured)),
+            None => self.dead("capture", stream),
+        }
+    }
+
+    pub(crate) fn add_graph(&mut self, work: Vec<Work>) -> usize {
+        let handle = self.new_handle();
+        self.graphs.insert(handle, work);
+        handle
+    }
+
+    pub(crate) fn graph(&mut self, graph: usize) -> Outcome<Vec<Work>> {
+        self.graphs.get(&graph).cloned().map_or_else(|| self.dead("graph", graph), Ok)
+    }
+
+    pub(crate) fn destroy_graph(&mut self, graph: usize) -> Outcome {
+        self.graphs.remove(&graph).map_or_else(|| self.dead("graph", graph), |_| Ok(()))
     }
 
     /// Allocates in the order of `stream`, or at once.
@@ -251,10 +338,11 @@ impl Gpu {
         Ok(())
     }
 
-    pub(crate) fn load_module(&mut self) -> usize {
-        let handle = self.new_handle();
+    /// A module's handle is the address of its global.
+    pub(crate) fn load_module(&mut self) -> Outcome<usize> {
+        let handle = self.allocate(GLOBAL_BYTES, None)? as usize;
         self.modules.insert(handle, Vec::new());
-        handle
+        Ok(handle)
     }
 
     pub(crate) fn unload_module(&mut self, module: usize) -> Outcome {
@@ -264,11 +352,11 @@ impl Gpu {
         if !launches.iter().all(|&launch| self.finished.covers(launch)) {
             self.violations.push("a module is unloaded while its kernel runs".into());
         }
-        Ok(())
+        self.free(module as u64, None)
     }
 
     pub(crate) fn find_kernel(&mut self, module: usize, signature: String) -> Outcome<usize> {
-        if !signature.chars().all(|parameter| "rw4".contains(parameter)) {
+        if !signature.chars().all(|parameter| "rwg4".contains(parameter)) {
             return Err(CUresult::CUDA_ERROR_NOT_FOUND);
         }
         let handle = self.new_handle();
@@ -276,21 +364,10 @@ impl Gpu {
         Ok(handle)
     }
 
-    pub(crate) fn signature(&mut self, kernel: usize) -> Outcome<String> {
-        match self.kernels.get(&kernel) {
-            Some((module, signature)) if self.modules.contains_key(module) => Ok(signature.clone()),
-            _ => self.dead("kernel", kernel),
-        }
-    }
-
-    pub(crate) fn launch(
-        &mut self,
-        kernel: usize,
-        stream: usize,
-        touches: &[(u64, u64, bool)],
-    ) -> Outcome {
-        let moment = self.run(stream, touches)?;
-        self.modules.entry(self.kernels[&kernel].0).or_default().push(moment);
-        Ok(())
+    /// The module and the signature of `kernel`.
+    pub(crate) fn kernel(&mut self, kernel: usize) -> Outcome<(usize, String)> {
+        let found =
+            self.kernels.get(&kernel).filter(|(module, _)| self.modules.contains_key(module));
+        found.cloned().map_or_else(|| self.dead("kernel", kernel), Ok)
     }
 }

@@ -5,11 +5,13 @@
 //! ordering that holds only by luck is reported. Each test takes a GPU of its own.
 //!
 //! A kernel's name is its signature: each `r` is memory that it reads and each `w` memory that it
-//! writes, passed as an address and a size in bytes; each `4` is a value of four bytes.
+//! writes, passed as an address and a size in bytes; each `4` is a value of four bytes. Each module
+//! has one global, `state`, of 16 bytes, which a `g` in a signature writes.
 
 mod clock;
 mod exports;
 mod gpu;
+mod host;
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -19,6 +21,9 @@ use cutwater_cuda_sys::{
 };
 
 use crate::gpu::Gpu;
+
+/// What every downloaded byte becomes, once the host has waited for it.
+pub const DOWNLOADED: u8 = 0xd2;
 
 static GPUS: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
 static VERSION: OnceLock<Version> = OnceLock::new();
@@ -64,6 +69,8 @@ pub struct Live {
     pub streams: usize,
     pub events: usize,
     pub modules: usize,
+    pub graphs: usize,
+    pub pinned_bytes: usize,
 }
 
 /// One test's GPU. Dropping it fails the test if the driver was misused.
@@ -81,6 +88,16 @@ impl FakeGpu {
         let ordinal = gpus.len();
         gpus.push(Gpu::new(ordinal, model));
         Self { ordinal }
+    }
+
+    /// Adds another GPU whose work is checked together with this one's, and returns its number.
+    pub fn add_peer(&self) -> usize {
+        let mut gpus = gpus();
+        let ordinal = gpus.len();
+        let mut peer = Gpu::new(ordinal, gpus[self.ordinal].model);
+        peer.checked_by = self.ordinal;
+        gpus.push(peer);
+        ordinal
     }
 
     /// The misuses seen so far, which are then forgotten.

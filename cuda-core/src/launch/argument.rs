@@ -1,9 +1,10 @@
 //! What can be passed to a kernel.
 
-use std::{ffi::c_void, fmt, ptr};
+use std::{ffi::c_void, ptr};
 
 use crate::{
-    Buffer, Pod, Slice, View, ViewMut, bf16, f16, order::Usage, sealed::Sealed, sys::CUdeviceptr,
+    Buffer, Pod, Slice, TensorMap, View, ViewMut, bf16, f16, order::Usage, sealed::Sealed,
+    sys::CUdeviceptr,
 };
 
 /// One argument as the driver takes it.
@@ -26,7 +27,7 @@ impl<'a> Parameter<'a> {
     }
 
     #[inline]
-    fn pointer(self) -> *mut c_void {
+    pub(super) fn pointer(self) -> *mut c_void {
         ptr::from_ref(self.bytes).cast_mut().cast()
     }
 }
@@ -40,6 +41,7 @@ impl<'a> Parameter<'a> {
 /// | an `Option` of either | that pointer, or null |
 /// | an integer, a float, `f16`, `bf16`, `bool` | the type of the same size |
 /// | [`ByValue`] | a struct with the same layout |
+/// | `&` a [`TensorMap`] | a `const __grid_constant__ CUtensorMap` |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a kernel",
     note = "pass `&buffer` to read, `&mut buffer` to write, a number, or `ByValue(plain_struct)`"
@@ -47,6 +49,12 @@ impl<'a> Parameter<'a> {
 pub trait Argument: Sealed {
     #[doc(hidden)]
     fn parameter(&self) -> Parameter<'_>;
+
+    /// What the argument touches, for as long as its own borrow lasts.
+    #[doc(hidden)]
+    fn into_usage<'a>(self) -> Option<Usage<'a>>
+    where
+        Self: 'a;
 }
 
 /// Passes a plain `#[repr(C)]` struct or an array to a kernel by value.
@@ -54,7 +62,7 @@ pub trait Argument: Sealed {
 pub struct ByValue<T>(pub T);
 
 macro_rules! argument {
-    ($([$($generics:tt)*] $type:ty => |$this:ident| $parameter:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty => |$this:ident| $parameter:expr, $usage:expr;)*) => {$(
         impl<$($generics)*> Sealed for $type {}
         impl<$($generics)*> Argument for $type {
             #[inline]
@@ -62,20 +70,27 @@ macro_rules! argument {
                 let $this = self;
                 $parameter
             }
+
+            #[inline]
+            #[allow(unused_variables)]
+            fn into_usage<'a>(self) -> Option<Usage<'a>> where Self: 'a {
+                let $this = self;
+                $usage
+            }
         }
     )*};
 }
 
 macro_rules! numbers {
-    ($($type:ty),*) => { argument!($([] $type => |this| Parameter::value(this);)*); };
+    ($($type:ty),*) => { argument!($([] $type => |this| Parameter::value(this), None;)*); };
 }
 
 const NULL: &CUdeviceptr = &0;
 
 macro_rules! memory {
     ($($type:ty => $writes:literal),*) => {$(argument! {
-        [T] $type => |this| Parameter::memory(this, $writes);
-        [T] Option<$type> => |this| this.as_ref().map_or(Parameter::value(NULL), Argument::parameter);
+        [T] $type => |this| Parameter::memory(this, $writes), Some(Slice::usage(this, $writes));
+        [T] Option<$type> => |this| this.as_ref().map_or(Parameter::value(NULL), Argument::parameter), this?.into_usage();
     })*};
 }
 
@@ -83,11 +98,13 @@ numbers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f16, bf16, f32, f64
 memory!(&Slice<T> => false, &Buffer<T> => false, &View<'_, T> => false, &ViewMut<'_, T> => false);
 memory!(&mut Slice<T> => true, &mut Buffer<T> => true, &mut ViewMut<'_, T> => true);
 argument! {
-    [] bool => |this| Parameter::value(if *this { &1u8 } else { &0u8 });
-    [T: Pod] ByValue<T> => |this| Parameter::value(&this.0);
+    [] bool => |this| Parameter::value(if *this { &1u8 } else { &0u8 }), None;
+    [T: Pod] ByValue<T> => |this| Parameter::value(&this.0), None;
+    [] &TensorMap => |this| Parameter { bytes: this.bytes(), usage: Some(this.usage()) }, Some(this.usage());
 }
 
-/// All the arguments of a launch: a tuple of up to 16 [`Argument`]s, or an [`ArgumentList`].
+/// All the arguments of a launch: a tuple of up to 16 [`Argument`]s, or an
+/// [`ArgumentList`](crate::ArgumentList).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a list of kernel arguments",
     note = "pass a tuple, such as `(&mut out,)` for one argument, or an `ArgumentList`"
@@ -115,34 +132,3 @@ macro_rules! tuples {
     };
 }
 tuples!(A B C D E F G H I J K L M N O P);
-
-/// Arguments gathered one at a time, for launches whose signature is known only at run time.
-#[derive(Default)]
-pub struct ArgumentList<'a>(Vec<Box<dyn Argument + 'a>>);
-
-impl<'a> ArgumentList<'a> {
-    /// An empty list.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Adds the next argument.
-    pub fn push(&mut self, argument: impl Argument + 'a) -> &mut Self {
-        self.0.push(Box::new(argument));
-        self
-    }
-}
-
-impl Sealed for ArgumentList<'_> {}
-impl Arguments for ArgumentList<'_> {
-    fn with<R>(&self, launch: impl FnOnce(&[Parameter<'_>], &mut [*mut c_void]) -> R) -> R {
-        let parameters: Vec<_> = self.0.iter().map(|argument| argument.parameter()).collect();
-        launch(&parameters, &mut parameters.iter().map(|p| p.pointer()).collect::<Vec<_>>())
-    }
-}
-
-impl fmt::Debug for ArgumentList<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ArgumentList({} arguments)", self.0.len())
-    }
-}

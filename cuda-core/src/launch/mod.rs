@@ -3,27 +3,37 @@
 
 mod argument;
 mod grid;
+mod kernel;
+mod list;
+mod tensor_map;
 
-use std::ptr;
-
-pub use argument::{Argument, ArgumentList, Arguments, ByValue};
+pub use argument::{Argument, Arguments, ByValue};
 pub use grid::Grid;
+pub use kernel::Kernel;
+pub use list::ArgumentList;
+pub use tensor_map::{Swizzle, TensorMap};
 
-use crate::{Error, ErrorKind, Kernel, Result, Stream, driver::call};
+use crate::{Error, ErrorKind, Result, Stream};
 
 impl Stream {
-    /// Queues `kernel`. The buffers among the arguments are kept in order and alive, and so is
-    /// the kernel. From CUDA 12.4 on, the number and sizes of the arguments are checked.
+    /// Queues `kernel`, with no use of the heap. The buffers among the arguments are kept in
+    /// order and alive, and so is the kernel. From CUDA 12.4 on, the number and sizes of the
+    /// arguments are checked.
     ///
     /// # Safety
     ///
     /// - The arguments must match the kernel's parameters.
     /// - With this grid, the kernel must stay inside the slices that it is given, write only to
     ///   those passed by `&mut`, and have no data race of its own.
-    /// - Any other memory that it reaches, through an address inside a struct or a buffer or
-    ///   through a global, must be kept alive and in order by the caller.
+    /// - Memory that it reaches through an address inside a struct or a buffer must be kept alive
+    ///   and in order by the caller.
+    /// - If it uses a global of its module, it must not race on it with launches on other
+    ///   streams, nor be launched while another thread makes that module's first call to
+    ///   [`Module::global`](crate::Module::global).
+    /// - With [`Grid::dependent`], it must wait for the work before it, by `griddepcontrol.wait`,
+    ///   before it touches memory that this work may use. Memory that was just freed counts.
     #[inline]
-    #[doc(alias = "cuLaunchKernel")]
+    #[doc(alias = "cuLaunchKernel", alias = "cuLaunchKernelEx")]
     pub unsafe fn launch(
         &self,
         kernel: &Kernel,
@@ -33,31 +43,11 @@ impl Stream {
         arguments.with(|parameters, pointers| {
             kernel.check_arguments(parameters.iter().map(|parameter| parameter.bytes.len()))?;
             let memory = parameters.iter().filter_map(|parameter| parameter.usage);
-            self.enqueue(memory.chain([kernel.0.module.0.access().usage]), |stream| {
-                if grid.blocks.contains(&0) {
-                    return Ok(());
-                }
-                let Grid { blocks: [x, y, z], threads: [tx, ty, tz], shared_memory } = grid;
-                let (function, pointers, extra) =
-                    (kernel.as_raw(), pointers.as_mut_ptr(), ptr::null_mut());
-                // SAFETY: the handles are live, the driver only reads the arguments and has copied
-                // them when it returns, and the caller vouches for what the kernel does.
-                unsafe {
-                    call!(cuLaunchKernel(
-                        function,
-                        x,
-                        y,
-                        z,
-                        tx,
-                        ty,
-                        tz,
-                        shared_memory,
-                        stream,
-                        pointers,
-                        extra
-                    ))
-                }
-                .map_err(|error| self.failed_launch(kernel, grid, &error))
+            self.enqueue(memory.chain([kernel.usage()]), |stream| {
+                // SAFETY: the handles are live, there is one pointer for each argument, and the
+                // caller vouches for what the kernel does.
+                unsafe { grid.launch(kernel.as_raw(), stream, pointers) }
+                    .map_err(|error| self.failed_launch(kernel, grid, &error))
             })?
         })
     }
@@ -66,10 +56,12 @@ impl Stream {
     fn failed_launch(&self, kernel: &Kernel, grid: Grid, error: &Error) -> Error {
         let mut message = format!("cannot launch `{}` with {grid:?}: {error}", kernel.name());
         if error.kind() == ErrorKind::InvalidArgument {
+            let device = self.device();
             message += &format!(
                 ". Stay within [2147483647, 65535, 65535] blocks, 1 to {} threads per block or the \
-                 kernel's own bound, and 48 KiB of shared memory",
-                self.device().properties().max_threads_per_block
+                 kernel's own bound, and {} bytes of static and dynamic shared memory",
+                device.properties().max_threads_per_block,
+                device.properties().max_shared_memory_per_block
             );
         }
         Error::new(error.kind(), error.status(), message)

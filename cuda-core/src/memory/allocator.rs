@@ -72,6 +72,10 @@ impl Allocator {
         Ok(Self { supply, exact, accounts: Mutex::new(accounts) })
     }
 
+    pub(crate) fn is_exact(&self) -> bool {
+        self.exact
+    }
+
     /// At least `bytes`, which is not 0, ready in the order of `queue`.
     #[inline]
     pub(crate) fn allocate(&self, queue: &Queue, bytes: usize) -> Result<Block> {
@@ -123,12 +127,7 @@ impl Allocator {
 
     /// Takes `block` back. `users` knows every use of it.
     #[inline]
-    pub(crate) fn free(
-        &self,
-        context: &'static Context,
-        block: Block,
-        users: &mut Tracker,
-    ) -> Result<()> {
+    pub(crate) fn free(&self, block: Block, users: &mut Tracker) -> Result<()> {
         let mut accounts = lock(&self.accounts);
         accounts.in_use -= block.bytes;
         // Reusing a block that several lanes used would make one of them wait for the others.
@@ -139,9 +138,9 @@ impl Allocator {
             return Ok(());
         }
         drop(accounts);
-        let _current = context.enter()?;
+        let _current = users.context.enter()?;
         // SAFETY: a `Block` comes from the supply and is consumed here.
-        unsafe { self.supply.give_back(context, block.address, users) }
+        unsafe { self.supply.give_back(block.address, users) }
     }
 
     /// Frees all the blocks, even after a failure, and reports the last failure.
@@ -152,10 +151,10 @@ impl Allocator {
         let lanes = context.lanes.all();
         let mut outcome = Ok(());
         for (lane, address) in blocks {
-            let mut users = Tracker::new(Some(lanes[lane]));
+            let mut users = Tracker::new(context, Some(lanes[lane]));
             // SAFETY: a cached block is from the supply, was used on its lane alone, and has
             // left the cache.
-            outcome = unsafe { self.supply.give_back(context, address, &mut users) }.and(outcome);
+            outcome = unsafe { self.supply.give_back(address, &mut users) }.and(outcome);
         }
         outcome
     }

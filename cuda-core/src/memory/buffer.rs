@@ -1,5 +1,4 @@
 //! Owned device memory.
-#![allow(unsafe_code)]
 
 use std::{
     any::type_name,
@@ -12,7 +11,8 @@ use std::{
 use super::{Slice, slice::Span};
 use crate::{
     Pod, Result, Stream, error,
-    order::{Release, Resource, Tracker},
+    graph::recording,
+    order::{Mode, Release, Resource},
     sys::CUdeviceptr,
 };
 
@@ -29,37 +29,10 @@ pub struct Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
+    /// The elements must lie inside `resource`, and no other live buffer may name them.
     #[inline]
-    fn new(stream: &Stream, address: CUdeviceptr, len: usize, release: Release) -> Self {
-        let lane = stream.0.lane;
-        let resource =
-            Resource { context: lane.context, tracker: Tracker::new(Some(lane)), release };
-        Self { span: Span { resource: Arc::new(resource), address, len }, element: PhantomData }
-    }
-
-    /// Borrows `len` elements of memory that other code owns and uses in the order of `stream`.
-    /// When the buffer is dropped, `stream` waits for the work that other streams did on it; the
-    /// host does not wait, and the memory is not freed.
-    ///
-    /// # Safety
-    ///
-    /// - The memory must be accessible from the stream's device, with all earlier work on it
-    ///   ordered before the present end of `stream`.
-    /// - Until the buffer is dropped, only this buffer may write the memory, and nothing else may
-    ///   read it while this buffer is used for writing.
-    /// - After that, whatever reuses or frees the memory must be ordered after `stream`.
-    pub unsafe fn from_raw(stream: &Stream, address: CUdeviceptr, len: usize) -> Result<Self> {
-        let bytes = byte_len::<T>(len)?;
-        let is_range = (address != 0 || bytes == 0) && address.checked_add(bytes as u64).is_some();
-        if !is_range || !address.is_multiple_of(align_of::<T>() as u64) {
-            return Err(error!(
-                InvalidArgument,
-                "{address:#x} cannot be the address of {len} elements of `{}`, whose alignment is {}",
-                type_name::<T>(),
-                align_of::<T>()
-            ));
-        }
-        Ok(Self::new(stream, address, len, Release::ToLender(stream.clone())))
+    pub(crate) fn new(resource: Arc<Resource>, address: CUdeviceptr, len: usize) -> Self {
+        Self { span: Span { resource, address, len }, element: PhantomData }
     }
 }
 
@@ -68,25 +41,32 @@ impl Stream {
     #[inline]
     #[doc(alias = "cuMemAlloc", alias = "cuMemAllocAsync", alias = "empty")]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        if align_of::<T>() > ALIGNMENT {
-            return Err(error!(
-                InvalidArgument,
-                "`{}` needs an alignment of {}, and device memory has {ALIGNMENT}; lower it",
-                type_name::<T>(),
-                align_of::<T>()
-            ));
-        }
-        let bytes = byte_len::<T>(len)?;
-        if bytes == 0 {
-            return Ok(Buffer::new(self, 0, len, Release::Nothing));
-        }
-        let block = self.0.lane.context.allocator.allocate(&self.0, bytes)?;
-        Ok(Buffer::new(self, block.address, len, Release::Block(block)))
+        let (lane, bytes) = (self.0.lane, allocation_size::<T>(len)?);
+        let allocate = || {
+            let block = lane.context.allocator.allocate(&self.0, bytes)?;
+            let address = block.address;
+            Ok((Resource::memory(lane, Release::Block(block)), address))
+        };
+        let (resource, address) = match Mode::current() {
+            _ if bytes == 0 => (Resource::memory(lane, Release::Nothing), 0),
+            Mode::Capturing => recording::reuse_or_allocate(self, bytes, allocate)?,
+            Mode::Eager | Mode::InSubmit => allocate()?,
+        };
+        Ok(Buffer::new(resource, address, len))
     }
 }
 
+/// The bytes that `len` elements take in memory from the driver.
 #[inline]
-fn byte_len<T>(len: usize) -> Result<usize> {
+pub(crate) fn allocation_size<T>(len: usize) -> Result<usize> {
+    if align_of::<T>() > ALIGNMENT {
+        return Err(error!(
+            InvalidArgument,
+            "`{}` needs an alignment of {}, and the driver gives {ALIGNMENT}; lower it",
+            type_name::<T>(),
+            align_of::<T>()
+        ));
+    }
     len.checked_mul(size_of::<T>()).ok_or_else(|| {
         error!(
             InvalidArgument,

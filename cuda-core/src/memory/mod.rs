@@ -1,13 +1,15 @@
-//! Device memory: where it comes from, how it is named, and copies.
+//! Device memory: where it comes from, and how it is named.
 
 mod allocator;
 mod buffer;
 mod cache;
-mod copy;
+mod foreign;
 mod slice;
 mod supply;
 
 pub use allocator::MemoryStats;
 pub(crate) use allocator::{Allocator, Block};
 pub use buffer::Buffer;
+pub(crate) use buffer::allocation_size;
+pub(crate) use slice::within;
 pub use slice::{Slice, View, ViewMut};

@@ -5,7 +5,7 @@ use std::{
     any::type_name,
     fmt,
     marker::PhantomData,
-    ops::{Bound, Deref, DerefMut, RangeBounds},
+    ops::{Bound, Deref, DerefMut, Range, RangeBounds},
     ptr,
     sync::Arc,
 };
@@ -74,7 +74,7 @@ impl<T> Slice<T> {
 
     /// The GPU that holds this memory.
     pub fn device(&self) -> Device {
-        Device(self.span().resource.context)
+        self.span().resource.device()
     }
 
     /// The device address. Work on it that does not go through
@@ -93,7 +93,9 @@ impl<T> Slice<T> {
 
     #[inline]
     pub(crate) fn usage(&self, writes: bool) -> Usage<'_> {
-        Usage { resource: &self.span().resource, writes }
+        let resource = &self.span().resource;
+        // A global's resource is its module, which launches declare as read but may write through.
+        Usage::new(resource, writes || !resource.is_memory())
     }
 
     /// Declares to [`Stream::submit`](crate::Stream::submit) that work will only read this.
@@ -140,29 +142,9 @@ impl<T> Slice<T> {
     }
 
     fn part(&self, range: impl RangeBounds<usize>) -> Result<Span> {
-        // Wider than `usize`, so that `..=usize::MAX` does not wrap.
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start as u128,
-            Bound::Excluded(&start) => start as u128 + 1,
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end as u128 + 1,
-            Bound::Excluded(&end) => end as u128,
-            Bound::Unbounded => self.len() as u128,
-        };
-        if start > end || end > self.len() as u128 {
-            return Err(error!(
-                InvalidArgument,
-                "the range {start}..{end} is not within 0..{}, the elements of the slice",
-                self.len()
-            ));
-        }
-        Ok(Span {
-            resource: self.span().resource.clone(),
-            address: self.as_raw() + (start as usize * size_of::<T>()) as u64,
-            len: (end - start) as usize,
-        })
+        let range = within(range, self.len())?;
+        let address = self.as_raw() + (range.start * size_of::<T>()) as u64;
+        Ok(Span { resource: self.span().resource.clone(), address, len: range.len() })
     }
 
     fn retyped<U>(&self) -> Result<Span> {
@@ -179,6 +161,28 @@ impl<T> Slice<T> {
         }
         Ok(Span { resource: self.span().resource.clone(), address, len: bytes / size_of::<U>() })
     }
+}
+
+/// Checks that `range` lies within `0..len`.
+pub(crate) fn within(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    // Wider than `usize`, so that `..=usize::MAX` does not wrap.
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start as u128,
+        Bound::Excluded(&start) => start as u128 + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&end) => end as u128 + 1,
+        Bound::Excluded(&end) => end as u128,
+        Bound::Unbounded => len as u128,
+    };
+    if start > end || end > len as u128 {
+        return Err(error!(
+            InvalidArgument,
+            "the range {start}..{end} is not within 0..{len}, the elements of the slice"
+        ));
+    }
+    Ok(start as usize..end as usize)
 }
 
 impl<T> fmt::Debug for Slice<T> {

@@ -7,7 +7,6 @@ use std::ptr;
 
 use crate::{
     Result,
-    context::Context,
     driver::call,
     internal::Handle,
     order::{Fences, Lane, Queue, Tracker},
@@ -76,12 +75,7 @@ impl Supply {
     ///
     /// `address` came from [`take`](Self::take), `users` knows every use of it, and there will be
     /// no other.
-    pub(super) unsafe fn give_back(
-        &self,
-        context: &'static Context,
-        address: CUdeviceptr,
-        users: &mut Tracker,
-    ) -> Result<()> {
+    pub(super) unsafe fn give_back(&self, address: CUdeviceptr, users: &mut Tracker) -> Result<()> {
         if let Self::Plain = self {
             users.wait()?;
             // SAFETY: every use has finished.
@@ -89,7 +83,7 @@ impl Supply {
         }
         let queue = match users.sole_user().and_then(Lane::as_queue) {
             Some(queue) => queue,
-            None => context.lanes.housekeeping(context)?,
+            None => users.context.lanes.housekeeping(users.context)?,
         };
         users.write(&mut Fences::on(&queue))?;
         // SAFETY: the stream is live and now follows every use.

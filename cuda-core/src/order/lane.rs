@@ -20,10 +20,9 @@ pub(super) const LANES_WITH_A_BIT: usize = 63;
 pub(crate) struct Lane {
     pub(crate) context: &'static Context,
     pub(crate) index: usize,
-    /// This lane in a resource's summary, or 0 where it has no bit.
-    pub(super) bit: u64,
-    /// The stream, where it is our own and so lasts for ever.
-    own_stream: Option<Handle<CUstream_st>>,
+    bit: u64,
+    /// The stream and its priority, where it is our own and so lasts for ever.
+    own_stream: Option<(Handle<CUstream_st>, i32)>,
     tail: Mutex<Tail>,
     /// Recorded anew for each fence. That only ever moves it later in the lane's work, so it may
     /// be waited for after the lock is released.
@@ -41,8 +40,15 @@ enum Tail {
 }
 
 impl Lane {
-    /// An event after all the work queued so far. The lane's context must be current.
+    /// This lane in the summary of a resource of `context`, or 0 where it has no bit.
+    #[inline]
+    pub(super) fn bit_in(&self, context: &Context) -> u64 {
+        if ptr::eq(self.context, context) { self.bit } else { 0 }
+    }
+
+    /// An event after all the work queued so far.
     pub(crate) fn mark_end(&self) -> Result<&Event> {
+        let _current = self.context.enter()?;
         match &*lock(&self.tail) {
             // SAFETY: an imported stream is not given back while the lock is held.
             Tail::Stream(stream) => unsafe { self.event.record_on(stream.0) }?,
@@ -54,7 +60,7 @@ impl Lane {
 
     /// The right to queue work on this lane without being its user, if its stream is our own.
     pub(crate) fn as_queue(&'static self) -> Option<Queue> {
-        self.own_stream.map(|stream| Queue { lane: self, stream })
+        self.own_stream.map(|(stream, _)| Queue { lane: self, stream })
     }
 }
 
@@ -130,15 +136,20 @@ impl Lanes {
         lock(&self.0).all.clone()
     }
 
-    pub(crate) fn lease(&self, context: &'static Context) -> Result<Lease> {
+    pub(crate) fn lease(&self, context: &'static Context, priority: i32) -> Result<Lease> {
         let mut roster = lock(&self.0);
-        roster.idle_own.pop().map_or_else(|| roster.add_own(context), Ok).map(Lease)
+        let fits =
+            |queue: &Queue| matches!(queue.lane.own_stream, Some((_, own)) if own == priority);
+        match roster.idle_own.iter().rposition(fits) {
+            Some(position) => Ok(Lease(roster.idle_own.remove(position))),
+            None => roster.add_own(context, priority).map(Lease),
+        }
     }
 
     /// A lane that no user's work is on, so that making it wait delays nobody.
     pub(crate) fn housekeeping(&self, context: &'static Context) -> Result<Queue> {
         let mut roster = lock(&self.0);
-        let queue = roster.housekeeping.take().map_or_else(|| roster.add_own(context), Ok)?;
+        let queue = roster.housekeeping.take().map_or_else(|| roster.add_own(context, 0), Ok)?;
         Ok(Queue { ..*roster.housekeeping.insert(queue) })
     }
 
@@ -159,7 +170,7 @@ impl Lanes {
         };
         let Some(position) = roster.idle_imported.iter().position(costs_nothing) else {
             let event = Event::untimed(Device(context))?;
-            return Ok(Lease(Queue { lane: roster.add(context, event, stream, false), stream }));
+            return Ok(Lease(Queue { lane: roster.add(context, event, stream, None), stream }));
         };
         let queue = Queue { lane: roster.idle_imported[position], stream };
         queue.wait(&queue.lane.event)?;
@@ -170,13 +181,11 @@ impl Lanes {
 }
 
 impl Roster {
-    fn add_own(&mut self, context: &'static Context) -> Result<Queue> {
+    fn add_own(&mut self, context: &'static Context, priority: i32) -> Result<Queue> {
         let _current = context.enter()?;
         let event = Event::untimed(Device(context))?;
-        let mut stream = Handle(ptr::null_mut());
-        // SAFETY: the pointer is valid for one handle.
-        unsafe { call!(cuStreamCreate(&mut stream.0, CUstream_flags::CU_STREAM_NON_BLOCKING.0)) }?;
-        Ok(Queue { lane: self.add(context, event, stream, true), stream })
+        let stream = create_stream(priority)?;
+        Ok(Queue { lane: self.add(context, event, stream, Some(priority)), stream })
     }
 
     fn add(
@@ -184,14 +193,14 @@ impl Roster {
         context: &'static Context,
         event: Event,
         stream: Handle<CUstream_st>,
-        is_own: bool,
+        own_priority: Option<i32>,
     ) -> &'static Lane {
         let index = self.all.len();
         let lane = Box::leak(Box::new(Lane {
             context,
             index,
             bit: if index < LANES_WITH_A_BIT { 1 << index } else { 0 },
-            own_stream: is_own.then_some(stream),
+            own_stream: own_priority.map(|priority| (stream, priority)),
             tail: Mutex::new(Tail::Stream(stream)),
             event,
             locals: Locals::default(),
@@ -199,4 +208,12 @@ impl Roster {
         self.all.push(lane);
         lane
     }
+}
+
+/// A stream of the current context that does not wait for the default stream.
+pub(crate) fn create_stream(priority: i32) -> Result<Handle<CUstream_st>> {
+    let (mut stream, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+    // SAFETY: the pointer is valid for one handle.
+    unsafe { call!(cuStreamCreateWithPriority(&mut stream, flags, priority)) }?;
+    Ok(Handle(stream))
 }

@@ -4,13 +4,16 @@
 //! calls that queue them. An event recorded on the earlier stream when the conflict is found
 //! therefore covers the earlier work, and nothing is recorded while one stream does it all.
 
+mod enqueue;
 mod lane;
+mod mode;
 mod resource;
 mod submit;
 mod tracker;
 
-pub(crate) use lane::{Lane, Lanes, Lease, Queue};
+pub(crate) use enqueue::Usage;
+pub(crate) use lane::{Lane, Lanes, Lease, Queue, create_stream};
+pub(crate) use mode::Mode;
 pub(crate) use resource::{Release, Resource};
-pub(crate) use submit::Usage;
 pub use submit::{Access, Accesses};
 pub(crate) use tracker::{Fences, Tracker};

@@ -1,14 +1,15 @@
 //! Something that queued work depends on, and that outlives that work.
+#![allow(unsafe_code)]
 
-use std::mem;
+use std::{mem, sync::Arc};
 
-use super::{Fences, Tracker};
-use crate::{Result, Stream, context::Context, driver::log_failure, memory::Block};
+use super::{Fences, Lane, Tracker};
+use crate::{Device, Event, Result, Stream, driver::log_failure, memory::Block, sys::CUstream};
 
 pub(crate) struct Resource {
-    pub(crate) context: &'static Context,
     pub(crate) tracker: Tracker,
-    pub(crate) release: Release,
+    release: Release,
+    is_memory: bool,
 }
 
 /// What happens when the last handle is dropped.
@@ -23,20 +24,57 @@ pub(crate) enum Release {
 }
 
 impl Resource {
+    /// Device memory that is ready in the order of `lane`.
+    #[inline]
+    pub(crate) fn memory(lane: &'static Lane, release: Release) -> Arc<Self> {
+        Arc::new(Self { tracker: Tracker::new(lane.context, Some(lane)), release, is_memory: true })
+    }
+
+    /// A module, a plan or the like, which is ready for any stream.
+    pub(crate) fn host_value(device: Device, owner: Box<dyn Send + Sync>) -> Arc<Self> {
+        Arc::new(Self {
+            tracker: Tracker::new(device.0, None),
+            release: Release::Owner(owner),
+            is_memory: false,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn is_memory(&self) -> bool {
+        self.is_memory
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        Device(self.tracker.context)
+    }
+
+    /// Makes later users wait for the present end of `stream`, and not for what follows it.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is live, of this resource's context, which is current, and has just been ordered
+    /// for a write of it.
+    pub(crate) unsafe fn settle(&self, stream: CUstream) -> Result<()> {
+        let event = Event::untimed(self.device())?;
+        // SAFETY: the caller's promise is the same.
+        unsafe { event.record_on(stream) }?;
+        self.tracker.settle(event);
+        Ok(())
+    }
+
     fn release(&mut self) -> Result<()> {
+        let context = self.tracker.context;
         match mem::replace(&mut self.release, Release::Nothing) {
             Release::Nothing => Ok(()),
-            Release::Block(block) => {
-                self.context.allocator.free(self.context, block, &mut self.tracker)
-            }
+            Release::Block(block) => context.allocator.free(block, &mut self.tracker),
             Release::ToLender(stream) => {
-                let _current = self.context.enter()?;
+                let _current = context.enter()?;
                 // The lender may reuse the memory at once, so wait here if its stream cannot.
                 self.tracker.write(&mut Fences::on(&stream.0)).or_else(|_| self.tracker.wait())
             }
             Release::Owner(owner) => {
                 let owner = mem::ManuallyDrop::new(owner);
-                let _current = self.context.enter()?;
+                let _current = context.enter()?;
                 self.tracker.wait()?;
                 drop(mem::ManuallyDrop::into_inner(owner));
                 Ok(())

@@ -1,11 +1,11 @@
-//! The one door through which all work reaches a stream.
+//! How other CUDA code queues work on our streams and buffers.
 #![allow(unsafe_code)]
 
-use std::{cell::Cell, fmt, ptr, sync::Arc};
+use std::fmt;
 
-use super::{Fences, Resource};
+use super::{Mode, Usage};
 use crate::{
-    Device, Error, Event, Result, Slice, Stream, error,
+    Result, Slice, Stream,
     sealed::Sealed,
     sys::{CUdeviceptr, CUstream},
 };
@@ -16,12 +16,6 @@ use crate::{
 pub struct Access<'a> {
     pub(crate) usage: Usage<'a>,
     pub(crate) address: CUdeviceptr,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Usage<'a> {
-    pub(crate) resource: &'a Arc<Resource>,
-    pub(crate) writes: bool,
 }
 
 impl fmt::Debug for Access<'_> {
@@ -58,19 +52,6 @@ impl<'a> Accesses<'a> for Vec<Access<'a>> {
     }
 }
 
-thread_local! {
-    /// A `submit` closure may run under gates, so work queued from inside it could deadlock.
-    static IN_SUBMIT: Cell<bool> = const { Cell::new(false) };
-}
-
-struct InSubmit;
-
-impl Drop for InSubmit {
-    fn drop(&mut self) {
-        IN_SUBMIT.set(false);
-    }
-}
-
 impl Stream {
     /// Lets other CUDA code queue work on this stream and our buffers.
     ///
@@ -80,7 +61,8 @@ impl Stream {
     ///
     /// `work` must use only the memory that it declared, only on the stream that it is given, and
     /// must not wait for another thread's use of those buffers. Calls that queue work, this one
-    /// included, return an error inside it.
+    /// included, return an error inside it. Inside a [capture](Self::capture), the raw stream is a
+    /// capturing one, and what `work` queues becomes part of the graph.
     ///
     /// ```no_run
     /// # use cutwater_core::{Device, sys};
@@ -99,9 +81,7 @@ impl Stream {
         work: impl FnOnce(CUstream, A::Addresses) -> R,
     ) -> Result<R> {
         self.enqueue(accesses.as_ref().iter().map(|access| access.usage), |stream| {
-            IN_SUBMIT.set(true);
-            let _until_return_or_panic = InSubmit;
-            work(stream, accesses.addresses())
+            Mode::InSubmit.during(|| work(stream, accesses.addresses()))
         })
     }
 
@@ -111,66 +91,10 @@ impl Stream {
     /// Without this, a stream that takes a buffer over waits for all that the last one has queued
     /// by then. That is as safe, but can stop a copy from overlapping with unrelated compute.
     pub fn hand_off<T>(&self, memory: &mut Slice<T>) -> Result<()> {
-        let usage = memory.write().usage;
-        self.enqueue([usage], |stream| {
-            let event = Event::untimed(self.device())?;
-            // SAFETY: `enqueue` gives a live stream of the current context.
-            unsafe { event.record_on(stream) }?;
-            usage.resource.tracker.settle(event);
-            Ok(())
+        let usage = memory.usage(true);
+        // SAFETY: `enqueue_eager` gives a live stream, and has made it the sole user.
+        self.enqueue_eager("a hand-off", [usage], |stream| unsafe {
+            usage.resource.settle(stream)
         })?
-    }
-
-    /// Orders this stream after all that conflicts with `usages`, then runs `work` with the
-    /// context current and the stream live.
-    #[inline]
-    pub(crate) fn enqueue<'a, R>(
-        &self,
-        usages: impl IntoIterator<Item = Usage<'a>, IntoIter: Clone>,
-        work: impl FnOnce(CUstream) -> R,
-    ) -> Result<R> {
-        if IN_SUBMIT.get() {
-            return Err(error!(
-                InvalidArgument,
-                "a stream was used inside a `submit` closure; do that before or after `submit`"
-            ));
-        }
-        let usages = usages.into_iter();
-        let context = self.0.lane.context;
-        let mut gated = Vec::new();
-        for Usage { resource, .. } in usages.clone() {
-            if !ptr::eq(resource.context, context) {
-                return Err(self.wrong_device(Device(resource.context)));
-            }
-            if resource.tracker.is_gated() {
-                gated.push(&resource.tracker);
-            }
-        }
-        // One order for all threads, so that they cannot deadlock.
-        gated.sort_unstable_by_key(|tracker| ptr::from_ref(*tracker));
-        gated.dedup_by_key(|tracker| ptr::from_ref(*tracker));
-        let _gates: Vec<_> = gated.into_iter().map(|tracker| tracker.pass_gate()).collect();
-
-        let _current = context.enter()?;
-        let mut fences = Fences::on(&self.0);
-        for Usage { resource, writes } in usages {
-            match writes {
-                true => resource.tracker.write(&mut fences)?,
-                false => resource.tracker.read(&mut fences)?,
-            }
-        }
-        Ok(work(self.as_raw()))
-    }
-
-    #[cold]
-    pub(crate) fn wrong_device(&self, owner: Device) -> Error {
-        error!(
-            InvalidArgument,
-            "a buffer, kernel or plan of {owner} (context {:?}) was used on a stream of {} \
-             (context {:?}); use a stream of its own device",
-            owner.as_raw(),
-            self.device(),
-            self.device().as_raw()
-        )
     }
 }

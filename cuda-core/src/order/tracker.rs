@@ -9,12 +9,13 @@ use std::{
 };
 
 use super::{Lane, Queue, lane::LANES_WITH_A_BIT};
-use crate::{Event, Result, internal::lock};
+use crate::{Event, Result, context::Context, internal::lock};
 
 /// Set in a summary unless the lanes' bits tell the whole history.
 const INCOMPLETE: u64 = 1 << LANES_WITH_A_BIT;
 
 pub(crate) struct Tracker {
+    pub(crate) context: &'static Context,
     /// The bits of the lanes in `history`, so that the common case takes no lock. A bit appears
     /// only after its lane's wait for the last write has been queued.
     summary: AtomicU64,
@@ -46,20 +47,22 @@ impl History {
         writer.into_iter().chain(self.readers.iter().copied())
     }
 
-    fn summary(&self) -> u64 {
+    fn summary(&self, context: &Context) -> u64 {
         let start = if matches!(self.last_write, Some(Write::On(_))) { 0 } else { INCOMPLETE };
         self.lanes()
-            .fold(start, |bits, lane| bits | if lane.bit == 0 { INCOMPLETE } else { lane.bit })
+            .map(|lane| lane.bit_in(context))
+            .fold(start, |bits, bit| bits | if bit == 0 { INCOMPLETE } else { bit })
     }
 }
 
 impl Tracker {
     /// Tracks a resource that is ready in the order of `writer`, or everywhere if there is none.
     #[inline]
-    pub(crate) fn new(writer: Option<&'static Lane>) -> Self {
+    pub(crate) fn new(context: &'static Context, writer: Option<&'static Lane>) -> Self {
         let history = History { last_write: writer.map(Write::On), readers: Vec::new() };
         Self {
-            summary: AtomicU64::new(history.summary()),
+            context,
+            summary: AtomicU64::new(history.summary(context)),
             history: Mutex::new(history),
             gated: AtomicBool::new(false),
             gate: Mutex::new(()),
@@ -69,7 +72,7 @@ impl Tracker {
     /// Orders the lane of `fences` after the last write.
     #[inline]
     pub(super) fn read(&self, fences: &mut Fences<'_>) -> Result<()> {
-        if self.summary.load(Ordering::Acquire) & fences.queue.lane.bit != 0 {
+        if self.summary.load(Ordering::Acquire) & fences.queue.lane.bit_in(self.context) != 0 {
             return Ok(());
         }
         self.add_reader(fences)
@@ -78,7 +81,7 @@ impl Tracker {
     /// Orders the lane of `fences` after every use so far.
     #[inline]
     pub(crate) fn write(&self, fences: &mut Fences<'_>) -> Result<()> {
-        if self.summary.load(Ordering::Acquire) == fences.queue.lane.bit {
+        if self.summary.load(Ordering::Acquire) == fences.queue.lane.bit_in(self.context) {
             return Ok(());
         }
         self.take_over(fences)
@@ -93,7 +96,7 @@ impl Tracker {
         }
         history.last_write.iter().try_for_each(|write| fences.follow_write(write))?;
         history.readers.push(reader);
-        self.summary.store(history.summary(), Ordering::Release);
+        self.summary.store(history.summary(self.context), Ordering::Release);
         Ok(())
     }
 
@@ -114,30 +117,31 @@ impl Tracker {
     fn restart(&self, history: &mut History, write: Write) {
         history.last_write = Some(write);
         history.readers.clear();
-        self.summary.store(history.summary(), Ordering::Release);
+        self.summary.store(history.summary(self.context), Ordering::Release);
     }
 
-    /// The lane that every use so far is on, if there is one.
+    /// The lane of the resource's own context that every use so far is on, if there is one.
     #[inline]
     pub(crate) fn sole_user(&mut self) -> Option<&'static Lane> {
         match self.history.get_mut().unwrap_or_else(PoisonError::into_inner) {
             History { last_write: Some(Write::On(lane)), readers } if readers.is_empty() => {
-                Some(lane)
+                Some(*lane).filter(|lane| ptr::eq(lane.context, self.context))
             }
             _ => None,
         }
     }
 
-    /// Blocks until every use so far has finished. The resource's context must be current.
-    pub(crate) fn wait(&mut self) -> Result<()> {
-        let history = self.history.get_mut().unwrap_or_else(PoisonError::into_inner);
+    /// Blocks until every use so far has finished.
+    pub(crate) fn wait(&self) -> Result<()> {
+        let history = lock(&self.history);
         if let Some(Write::Before(event)) = &history.last_write {
             event.synchronize()?;
         }
         history.lanes().try_for_each(|lane| lane.mark_end()?.synchronize())
     }
 
-    /// Makes every later access take the gate. The caller's `&mut` borrow publishes this.
+    /// Makes every later access take the gate. The caller must hold a borrow that excludes all that
+    /// could conflict with the accesses to come; its end publishes the flag.
     pub(crate) fn close_gate(&self) {
         self.gated.store(true, Ordering::Relaxed);
     }
@@ -166,9 +170,10 @@ impl<'a> Fences<'a> {
     }
 
     fn follow(&mut self, earlier: &Lane) -> Result<()> {
-        if !ptr::eq(earlier, self.queue.lane) && self.followed & earlier.bit == 0 {
+        let bit = earlier.bit_in(self.queue.lane.context);
+        if !ptr::eq(earlier, self.queue.lane) && self.followed & bit == 0 {
             self.queue.wait(earlier.mark_end()?)?;
-            self.followed |= earlier.bit;
+            self.followed |= bit;
         }
         Ok(())
     }

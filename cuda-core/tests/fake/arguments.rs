@@ -78,7 +78,7 @@ fn another_devices_buffers_and_kernels_are_refused() -> Result<()> {
     let (local, mut remote) = (stream.zeros::<u8>(1)?, there.stream()?.zeros::<u8>(1)?);
     let names = [here.to_string(), there.to_string()];
     let names = names.each_ref().map(String::as_str);
-    assert_refused(stream.copy(&local, &mut remote), InvalidArgument, &names);
+    assert_refused(stream.zero(&mut remote), InvalidArgument, &names);
     assert_refused(read(&stream, &kernel(&there, "r")?, &local), InvalidArgument, &names);
     assert_refused(Device::new(usize::MAX), NoDevice, &["no GPU 18446744073709551615"]);
     Ok(())

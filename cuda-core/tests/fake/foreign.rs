@@ -87,6 +87,30 @@ fn borrowed_memory_returns_in_its_owners_order() -> Result<()> {
 }
 
 #[test]
+fn an_owner_is_dropped_after_the_work_on_its_memory() -> Result<()> {
+    struct Owner(u64);
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            // SAFETY: the memory is the owner's own.
+            assert_eq!(unsafe { sys::cuMemFree_v2(self.0) }.unwrap(), sys::CUresult::CUDA_SUCCESS);
+        }
+    }
+    let (fake, gpu) = open(Model::default());
+    let ([lender, other], mut address) = (streams(&gpu), 0);
+    // SAFETY: the memory is new, and only the owner frees it.
+    let mut wrapped = unsafe {
+        let _ = (sys::cuCtxSetCurrent(gpu.as_raw())?, sys::cuMemAlloc_v2(&mut address, 36)?);
+        Buffer::<u32>::from_raw_with_owner(&lender, address, 9, Owner(address))
+    }?;
+    let mut managed = lender.alloc_managed::<u32>(9)?;
+    other.zero(&mut wrapped)?;
+    other.copy(&wrapped, &mut managed)?;
+    drop((wrapped, managed));
+    assert_eq!(fake.live().allocations, 0);
+    Ok(())
+}
+
+#[test]
 fn an_event_passes_out_and_in_with_one_owner() -> Result<()> {
     let (fake, gpu) = open(Model::default());
     let stream = gpu.stream()?;

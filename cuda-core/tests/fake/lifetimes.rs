@@ -46,13 +46,33 @@ fn a_module_stays_loaded_until_its_kernels_have_finished() -> Result<()> {
 }
 
 #[test]
-fn a_host_copy_has_finished_when_it_returns() -> Result<()> {
-    let (_fake, gpu) = open(Model::default());
-    let stream = gpu.stream()?;
-    let buffer = stream.upload(&[1u8; 9])?;
-    assert!(stream.is_idle()?);
-    stream.download(&buffer)?;
-    assert!(stream.is_idle()?);
+fn a_global_is_given_out_once_and_ordered_with_its_modules_kernels() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let [first, second] = streams(&gpu);
+    // SAFETY: the fake driver does not read the image.
+    let module = unsafe { Module::load(&gpu, b"") }?;
+    let writer = module.kernel("g")?;
+    // SAFETY: the kernel touches only the global, from one stream.
+    let launch = || unsafe { first.launch(&writer, GRID, ()) };
+    launch()?;
+    assert_refused(module.global::<[u8; 3]>("state"), ErrorKind::InvalidArgument, &["16 bytes"]);
+    let (mut state, mut copy) = (module.global::<u32>("state")?, second.alloc(4)?);
+    assert_refused(
+        module.global::<u32>("state"),
+        ErrorKind::InvalidArgument,
+        &["given out before"],
+    );
+    assert_refused(
+        module.global::<u32>("other"),
+        ErrorKind::InvalidArgument,
+        &["no global \"other\""],
+    );
+    second.copy(&state, &mut copy)?;
+    launch()?;
+    drop((module, writer));
+    second.zero(&mut state)?;
+    drop(state);
+    assert_eq!(fake.live().modules, 0);
     Ok(())
 }
 
@@ -61,6 +81,9 @@ fn streams_are_reused() -> Result<()> {
     let (fake, gpu) = open(Model::default());
     (0..100).for_each(|_| drop(streams::<3>(&gpu)));
     assert_eq!(fake.live().streams, 3);
+    // Only for their own priority, of which this GPU has three.
+    (-9..9).try_for_each(|priority| gpu.stream_with_priority(priority).map(drop))?;
+    assert_eq!(fake.live().streams, 5);
     Ok(())
 }
 
@@ -69,7 +92,7 @@ fn a_failed_drop_leaks_and_surfaces_nowhere() -> Result<()> {
     let (fake, gpu) = open(Model::default());
     let [first, second] = streams(&gpu);
     let mut buffer = first.zeros::<u8>(1 << 30)?;
-    let _keeps_second_busy = second.zero(&mut buffer);
+    second.zero(&mut buffer)?;
     read(&first, &kernel(&gpu, "r")?, &buffer)?;
     fake.fail_call(0, CUresult::CUDA_ERROR_UNKNOWN);
     drop(buffer);

@@ -4,9 +4,11 @@
 mod allocator;
 mod arguments;
 mod foreign;
+mod graphs;
 mod lifetimes;
 mod ordering;
 mod random_programs;
+mod transfers;
 
 use cutwater_core::{Device, Grid, Kernel, Module, Result, Slice, Stream};
 use cutwater_fake_driver::{FakeGpu, Model};

@@ -1,9 +1,13 @@
 //! Seeded programs over several threads and streams. They use the safe API only as the borrow
 //! checker allows, so any violation that the driver sees is ours.
 
-use std::{mem, sync::RwLock, thread};
+use std::{
+    mem,
+    sync::{Arc, Mutex, RwLock},
+    thread,
+};
 
-use cutwater_core::{Buffer, sys::CUresult};
+use cutwater_core::{Buffer, Graph, Pinned, sys::CUresult};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{foreign::on_foreign_stream, *};
@@ -15,6 +19,9 @@ struct Program {
     streams: Vec<Stream>,
     buffers: Vec<RwLock<Buffer<u8>>>,
     reader: Kernel,
+    pinned: RwLock<Pinned<u8>>,
+    /// Replayed with no lock on its buffers.
+    graph: Mutex<Option<Arc<Graph>>>,
 }
 
 impl Program {
@@ -22,7 +29,15 @@ impl Program {
         let streams: Vec<_> = (0..3).map(|_| gpu.stream()).collect::<Result<_>>()?;
         let buffers =
             (0..4).map(|_| streams[0].zeros(LEN).map(RwLock::new)).collect::<Result<_>>()?;
-        Ok(Self { gpu, streams, buffers, reader: kernel(&gpu, "r")? })
+        let pinned = RwLock::new(gpu.pinned(LEN)?);
+        Ok(Self {
+            gpu,
+            streams,
+            buffers,
+            reader: kernel(&gpu, "r")?,
+            pinned,
+            graph: Mutex::default(),
+        })
     }
 
     fn step(&self, rng: &mut StdRng) -> Result<()> {
@@ -33,13 +48,37 @@ impl Program {
         }
     }
 
+    fn capture(&self, stream: &Stream, buffer: &mut Buffer<u8>) -> Result<()> {
+        let (graph, ()) = stream.capture(|| {
+            for _ in 0..2 {
+                let scratch = stream.upload(&[1; LEN])?;
+                read(stream, &self.reader, buffer)?;
+                stream.copy(&scratch, buffer)?;
+            }
+            Ok(())
+        })?;
+        let _earlier = self.graph.lock().unwrap().replace(Arc::new(graph));
+        Ok(())
+    }
+
     fn step_on(&self, stream: &Stream, rng: &mut StdRng) -> Result<()> {
         let index = rng.random_range(0..self.buffers.len());
         let shared = || self.buffers[index].read().unwrap();
         let exclusive = || self.buffers[index].write().unwrap();
         let (other, cut) = (&self.streams[rng.random_range(0..3)], rng.random_range(0..=LEN));
         match rng.random_range(0..100) {
-            0..35 => read(stream, &self.reader, &shared()),
+            0..4 => self.capture(stream, &mut exclusive()),
+            4..14 => {
+                let graph = self.graph.lock().unwrap().clone();
+                graph.map_or(Ok(()), |graph| stream.replay(&graph))
+            }
+            14 => stream.upload_pinned(&self.pinned.read().unwrap(), .., &mut exclusive()),
+            15 => {
+                let mut pinned = self.pinned.write().unwrap();
+                pinned.as_mut_slice()?.fill(cut as u8);
+                stream.download_pinned(&shared(), &mut pinned, ..)
+            }
+            16..35 => read(stream, &self.reader, &shared()),
             35..45 => read(stream, &self.reader, &*shared().slice(cut..)?),
             45..60 => stream.zero(&mut *exclusive().slice_mut(..cut)?),
             60..66 => stream.hand_off(&mut exclusive()),
@@ -85,8 +124,8 @@ fn threads_and_streams_neither_race_nor_leak() -> Result<()> {
         assert_eq!(fake.take_violations(), [""; 0], "seed {seed}");
         let live = fake.live();
         assert_eq!(
-            (live.allocations, live.modules, gpu.memory_stats()?.in_use),
-            (0, 0, 0),
+            (live.allocations, live.modules, live.graphs, gpu.memory_stats()?.in_use),
+            (0, 0, 0, 0),
             "seed {seed}"
         );
     }
@@ -103,7 +142,7 @@ fn a_failure_of_any_one_call_breaks_no_promise() {
         "cuMemFreeAsync",
         "cuMemFree_v2",
         "cuModuleUnload",
-        "cuStreamCreate",
+        "cuStreamCreateWithPriority",
         "cuStreamSynchronize",
         "cuStreamWaitEvent",
     ];

@@ -3,13 +3,15 @@
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
-use cutwater_core::{Buffer, Device, Error, Event, Kernel, Module, Stream, View, ViewMut};
+use cutwater_core::{
+    Buffer, Device, Error, Event, Graph, Kernel, Module, Pinned, Stream, TensorMap, View, ViewMut,
+};
 
 const PROGRAMS: &str = include_str!("programs.rs");
 
 const _HANDLES_CROSS_THREADS: () = {
     const fn crosses<T: Send + Sync + 'static>() {}
-    crosses::<(Device, Stream, Event, Module, Kernel, Error)>();
+    crosses::<(Device, Stream, Event, Module, Kernel, Error, Graph, TensorMap, Pinned<f32>)>();
     crosses::<(Buffer<f32>, View<'static, f32>, ViewMut<'static, f32>)>();
 };
 

@@ -1,6 +1,6 @@
 //! Each marked line must fail to compile with the code named on it.
 
-use cutwater_core::{Buffer, Grid, Kernel, Slice, Stream, View};
+use cutwater_core::{Buffer, Grid, Kernel, Pinned, Slice, Stream, View};
 
 fn read_and_write_at_once(stream: &Stream, mut buffer: Buffer<f32>) {
     let _ = stream.copy(&buffer, &mut buffer); // error[E0502]
@@ -41,4 +41,16 @@ fn submit_one_write_twice(first: &Stream, second: &Stream, mut buffer: Buffer<f3
 
 fn element_with_invalid_bit_patterns(stream: &Stream) {
     let _ = stream.alloc::<bool>(1); // error[E0277]
+}
+
+fn look_at_pinned_memory_during_a_download(stream: &Stream, from: Buffer<u8>, mut to: Pinned<u8>) {
+    let seen = to.as_slice().unwrap();
+    let _ = stream.download_pinned(&from, &mut to, ..); // error[E0502]
+    let _ = seen[0];
+}
+
+fn change_pinned_memory_during_an_upload(stream: &Stream, mut from: Pinned<u8>, mut to: Buffer<u8>) {
+    let held = from.as_mut_slice().unwrap();
+    let _ = stream.upload_pinned(&from, .., &mut to); // error[E0502]
+    held[0] = 1;
 }

@@ -1,0 +1,103 @@
+//! Graphs: work that is captured once and replayed many times.
+#![allow(unsafe_code)]
+
+pub(crate) mod recording;
+
+use std::{fmt, ptr, sync::Arc};
+
+use crate::{
+    Device, Result, Stream,
+    driver::{call, log_failure},
+    internal::{Handle, Resident},
+    order::{Resource, Usage},
+    sys::CUgraphExec_st,
+};
+use recording::Recording;
+
+/// Work that [`Stream::capture`] recorded, and that [`Stream::replay`] queues in one call.
+///
+/// It keeps alive all that the work touches: buffers, kernels, plans and workspaces. Dropping it
+/// waits for the streams that replayed it.
+#[doc(alias = "CUgraphExec")]
+pub struct Graph {
+    executable: Resident<Executable>,
+    /// Each resource once, and whether the work writes it.
+    touched: Vec<(Arc<Resource>, bool)>,
+}
+
+/// Dropped with its context current.
+struct Executable(Handle<CUgraphExec_st>);
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        // SAFETY: we own the graph, and a `Resident` is dropped after the work that uses it.
+        log_failure("destroying a graph", unsafe { call!(cuGraphExecDestroy(self.0.0)) });
+    }
+}
+
+impl Graph {
+    /// The GPU that this graph runs on.
+    pub fn device(&self) -> Device {
+        self.executable.device()
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph").field("device", &self.device()).finish_non_exhaustive()
+    }
+}
+
+impl Stream {
+    /// Records, without running it, the work that `step` queues on this stream from this thread.
+    /// Returns the graph and what `step` returned. Other threads go on using the stream.
+    ///
+    /// `step` may allocate, drop, upload, copy, launch and run plans. Each replay works on the
+    /// same buffers: give it new input by writing to them. An upload inside `step` repeats the
+    /// values that it had here. Buffers that `step` allocates and drops are reused within the
+    /// graph; one that it returns holds the result of the latest replay.
+    ///
+    /// What involves the host or another stream is refused inside `step`, with
+    /// [`ErrorKind::NotCapturable`](crate::ErrorKind::NotCapturable): downloads, pinned buffers,
+    /// waiting, events, peer copies, replays and captures.
+    ///
+    /// ```no_run
+    /// # let stream = cutwater_core::Device::new(0)?.stream()?;
+    /// let mut input = stream.zeros::<f32>(2)?;
+    /// let (graph, output) = stream.capture(|| {
+    ///     let mut output = stream.alloc(2)?;
+    ///     stream.copy(&input, &mut output)?;
+    ///     Ok(output)
+    /// })?;
+    /// stream.upload_into(&[1.0, 2.0], &mut input)?;
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.download(&output)?, [1.0, 2.0]);
+    /// # Ok::<(), cutwater_core::Error>(())
+    /// ```
+    #[doc(alias = "cuStreamBeginCapture")]
+    pub fn capture<R>(&self, step: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
+        self.require_eager("a capture")?;
+        let (captured, touched, returned) = Recording::run(self, step)?;
+        let device = self.device();
+        let _current = device.0.enter()?;
+        let (mut raw, no_node, no_log) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the graph is live, the first pointer is valid, and the others are optional.
+        unsafe { call!(cuGraphInstantiate_v2(&mut raw, captured.raw(), no_node, no_log, 0)) }?;
+        let executable = Resident::new(&device, Executable(Handle(raw)));
+        // The driver's graphs are not thread-safe.
+        executable.resource().tracker.close_gate();
+        Ok((Graph { executable, touched }, returned))
+    }
+
+    /// Queues the work of `graph`, which any stream of its device may do. It is ordered with
+    /// other work on its buffers like any call.
+    #[doc(alias = "cuGraphLaunch")]
+    pub fn replay(&self, graph: &Graph) -> Result<()> {
+        let touched = graph.touched.iter().map(|(resource, writes)| Usage::new(resource, *writes));
+        let usages = touched.chain([Usage::new(graph.executable.resource(), true)]);
+        // SAFETY: the graph and the stream are live, and all that the graph touches is declared.
+        self.enqueue_eager("a replay", usages, |stream| unsafe {
+            call!(cuGraphLaunch(graph.executable.0.0, stream))
+        })?
+    }
+}

@@ -1,0 +1,197 @@
+//! An open capture. It belongs to one thread, and runs on a hidden stream that is no lane, so
+//! nothing that other threads do can get into the graph or spoil it.
+#![allow(unsafe_code)]
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    ptr,
+    sync::{Arc, Mutex},
+};
+
+use crate::{
+    Result, Stream,
+    context::Context,
+    driver::{call, log_failure},
+    error,
+    internal::{Handle, Locals, lock},
+    order::{Lane, Mode, Resource, Usage, create_stream},
+    sys::{self, CUdeviceptr, CUstream, CUstreamCaptureMode},
+};
+
+/// A hidden stream. It has library handles of its own, because a library may pull its handle's
+/// side streams into a capture.
+struct Recorder {
+    stream: Handle<sys::CUstream_st>,
+    locals: Locals,
+}
+
+#[derive(Default)]
+struct IdleRecorders(Mutex<Vec<&'static Recorder>>);
+
+pub(crate) struct Recording {
+    lane: &'static Lane,
+    recorder: &'static Recorder,
+    /// By address, which is the order that gates are passed in.
+    touched: BTreeMap<*const Resource, (Arc<Resource>, bool)>,
+    /// The memory allocated during the capture.
+    arena: Vec<ArenaBlock>,
+}
+
+struct ArenaBlock {
+    resource: *const Resource,
+    address: CUdeviceptr,
+    bytes: usize,
+}
+
+thread_local!(static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) });
+
+/// The driver's description of captured work.
+pub(super) struct Captured(&'static Context, sys::CUgraph);
+
+impl Captured {
+    pub(super) fn raw(&self) -> sys::CUgraph {
+        self.1
+    }
+}
+
+impl Drop for Captured {
+    fn drop(&mut self) {
+        // SAFETY: we own the description, and no executable graph refers to it.
+        let destroyed =
+            self.0.enter().and_then(|_current| unsafe { call!(cuGraphDestroy(self.1)) });
+        log_failure("destroying a captured graph", destroyed);
+    }
+}
+
+type Touched = Vec<(Arc<Resource>, bool)>;
+
+/// Ends the capture if its step panics.
+struct EndOnUnwind;
+
+impl Drop for EndOnUnwind {
+    fn drop(&mut self) {
+        drop(RECORDING.take().map(Recording::end));
+    }
+}
+
+impl Recording {
+    pub(super) fn run<R>(
+        stream: &Stream,
+        step: impl FnOnce() -> Result<R>,
+    ) -> Result<(Captured, Touched, R)> {
+        // The slot is gone while a thread ends.
+        if RECORDING.try_with(|_| ()).is_err() {
+            return Err(error!(
+                NotCapturable,
+                "a thread that is ending cannot capture; capture earlier"
+            ));
+        }
+        RECORDING.set(Some(Self::begin(stream.0.lane)?));
+        let _end_on_unwind = EndOnUnwind;
+        let returned = Mode::Capturing.during(step);
+        let ended = RECORDING.take().map_or_else(|| Err(no_recording()), Self::end);
+        // The step's own error says more than the spoilt capture that may follow from it.
+        returned.and_then(|returned| ended.map(|(captured, touched)| (captured, touched, returned)))
+    }
+
+    fn begin(lane: &'static Lane) -> Result<Self> {
+        let _current = lane.context.enter()?;
+        let idle = &lane.context.locals.get::<IdleRecorders>().0;
+        let spare = lock(idle).pop();
+        let recorder = spare.map_or_else(Recorder::new, Ok)?;
+        // Relaxed, so that this thread and others may still allocate, load and wait elsewhere.
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream is live, and ours alone.
+        unsafe { call!(cuStreamBeginCapture_v2(recorder.stream.0, mode)) }
+            .inspect_err(|_| lock(idle).push(recorder))?;
+        Ok(Self { lane, recorder, touched: BTreeMap::new(), arena: Vec::new() })
+    }
+
+    fn end(self) -> Result<(Captured, Touched)> {
+        let context = self.lane.context;
+        let _current = context.enter()?;
+        let mut raw = ptr::null_mut();
+        // SAFETY: the stream is capturing, and the pointer is valid for one handle.
+        unsafe { call!(cuStreamEndCapture(self.recorder.stream.0, &mut raw)) }?;
+        // After a failure the stream's state is unknown, so only success makes it idle.
+        lock(&context.locals.get::<IdleRecorders>().0).push(self.recorder);
+        Ok((Captured(context, raw), self.touched.into_values().collect()))
+    }
+
+    /// Runs `change` on this thread's capture, which must be one of `stream`.
+    fn of<R>(stream: &Stream, change: impl FnOnce(&mut Self) -> R) -> Result<R> {
+        RECORDING.with_borrow_mut(|recording| match recording {
+            Some(recording) if ptr::eq(recording.lane, stream.0.lane) => Ok(change(recording)),
+            Some(_) => Err(error!(
+                NotCapturable,
+                "another stream was used inside a capture; use only the one being captured, or use \
+                 the other from another thread"
+            )),
+            None => Err(no_recording()),
+        })
+    }
+
+    fn touch(&mut self, resource: &Arc<Resource>, writes: bool) {
+        // A replay holds no borrow. What nothing ever writes, such as a plan, needs no gate.
+        if resource.is_memory() {
+            resource.tracker.close_gate();
+        }
+        self.touched.entry(Arc::as_ptr(resource)).or_insert_with(|| (resource.clone(), false)).1 |=
+            writes;
+    }
+}
+
+impl Recorder {
+    /// Its context must be current.
+    fn new() -> Result<&'static Self> {
+        let stream = create_stream(0)?;
+        Ok(Box::leak(Box::new(Self { stream, locals: Locals::default() })))
+    }
+}
+
+fn no_recording() -> crate::Error {
+    error!(NotCapturable, "the capture has ended; start another")
+}
+
+/// Notes what captured work touches, and returns the stream to queue it on.
+pub(crate) fn redirect<'a>(
+    stream: &Stream,
+    usages: impl Iterator<Item = Usage<'a>>,
+) -> Result<CUstream> {
+    Recording::of(stream, |recording| {
+        usages.for_each(|usage| recording.touch(usage.resource, usage.writes));
+        recording.recorder.stream.0
+    })
+}
+
+pub(crate) fn locals(stream: &Stream) -> Result<&'static Locals> {
+    Recording::of(stream, |recording| &recording.recorder.locals)
+}
+
+/// Memory for `bytes` that the capture has finished with, or else what `allocate` gives. The
+/// graph is one sequence, so its later work may take over what its earlier work used.
+pub(crate) fn reuse_or_allocate(
+    stream: &Stream,
+    bytes: usize,
+    allocate: impl FnOnce() -> Result<(Arc<Resource>, CUdeviceptr)>,
+) -> Result<(Arc<Resource>, CUdeviceptr)> {
+    let largest =
+        if stream.0.lane.context.allocator.is_exact() { bytes } else { bytes.saturating_mul(2) };
+    let spare = Recording::of(stream, |Recording { arena, touched, .. }| {
+        let fitting = arena.iter().filter(|block| (bytes..=largest).contains(&block.bytes));
+        let unused = fitting.filter(|block| Arc::strong_count(&touched[&block.resource].0) == 1);
+        unused
+            .min_by_key(|block| block.bytes)
+            .map(|block| (touched[&block.resource].0.clone(), block.address))
+    })?;
+    if let Some(spare) = spare {
+        return Ok(spare);
+    }
+    let (resource, address) = allocate()?;
+    Recording::of(stream, |recording| {
+        recording.touch(&resource, true);
+        recording.arena.push(ArenaBlock { resource: Arc::as_ptr(&resource), address, bytes });
+    })?;
+    Ok((resource, address))
+}

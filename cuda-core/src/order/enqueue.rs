@@ -1,0 +1,132 @@
+//! The one door through which all work reaches a stream.
+
+use std::{ptr, sync::Arc};
+
+use smallvec::SmallVec;
+
+use super::{Fences, Mode, Resource};
+use crate::{Device, Error, Result, Stream, error, graph::recording, sys::CUstream};
+
+/// How a piece of work uses a resource.
+#[expect(missing_debug_implementations, reason = "other crates cannot name it")]
+#[derive(Clone, Copy)]
+pub struct Usage<'a> {
+    pub(crate) resource: &'a Arc<Resource>,
+    pub(crate) writes: bool,
+    any_device: bool,
+}
+
+impl<'a> Usage<'a> {
+    #[inline]
+    pub(crate) fn new(resource: &'a Arc<Resource>, writes: bool) -> Self {
+        Self { resource, writes, any_device: false }
+    }
+
+    /// For work that can reach another device's memory.
+    pub(crate) fn on_any_device(self) -> Self {
+        Self { any_device: true, ..self }
+    }
+}
+
+/// Work with up to this many gated resources stays off the heap.
+const INLINE_GATES: usize = 17;
+
+impl Stream {
+    /// Orders this stream after all that conflicts with `usages`, then runs `work` with the
+    /// context current and a live stream. Inside a capture that is the capturing stream, and the
+    /// ordering is left to each replay.
+    #[inline]
+    pub(crate) fn enqueue<'a, R>(
+        &self,
+        usages: impl IntoIterator<Item = Usage<'a>, IntoIter: Clone>,
+        work: impl FnOnce(CUstream) -> R,
+    ) -> Result<R> {
+        let usages = usages.into_iter();
+        let context = self.0.lane.context;
+        let mut has_gates = false;
+        for Usage { resource, any_device, .. } in usages.clone() {
+            if !ptr::eq(resource.tracker.context, context) && !any_device {
+                return Err(self.wrong_device(resource.device()));
+            }
+            has_gates |= resource.tracker.is_gated();
+        }
+        let _current = context.enter()?;
+        match Mode::current() {
+            Mode::Eager if has_gates => under_gates(usages.clone(), || self.in_order(usages, work)),
+            Mode::Eager => self.in_order(usages, work),
+            Mode::Capturing => recording::redirect(self, usages).map(work),
+            Mode::InSubmit => Err(inside_submit()),
+        }
+    }
+
+    /// [`enqueue`](Self::enqueue) for work that a graph cannot hold. `what` names it.
+    pub(crate) fn enqueue_eager<'a, R>(
+        &self,
+        what: &str,
+        usages: impl IntoIterator<Item = Usage<'a>, IntoIter: Clone>,
+        work: impl FnOnce(CUstream) -> R,
+    ) -> Result<R> {
+        self.require_eager(what)?;
+        self.enqueue(usages, work)
+    }
+
+    pub(crate) fn require_eager(&self, what: &str) -> Result<()> {
+        match Mode::current() {
+            Mode::Eager => Ok(()),
+            Mode::Capturing => Err(error!(
+                NotCapturable,
+                "{what} cannot be part of a graph; do it before or after the capture"
+            )),
+            Mode::InSubmit => Err(inside_submit()),
+        }
+    }
+
+    #[inline]
+    fn in_order<'a, R>(
+        &self,
+        usages: impl Iterator<Item = Usage<'a>>,
+        work: impl FnOnce(CUstream) -> R,
+    ) -> Result<R> {
+        let mut fences = Fences::on(&self.0);
+        for Usage { resource, writes, .. } in usages {
+            match writes {
+                true => resource.tracker.write(&mut fences)?,
+                false => resource.tracker.read(&mut fences)?,
+            }
+        }
+        Ok(work(self.as_raw()))
+    }
+
+    #[cold]
+    pub(crate) fn wrong_device(&self, owner: Device) -> Error {
+        error!(
+            InvalidArgument,
+            "a buffer, kernel, plan or graph of {owner} (context {:?}) was used on a stream of {} \
+             (context {:?}); use a stream of its own device",
+            owner.as_raw(),
+            self.device(),
+            self.device().as_raw()
+        )
+    }
+}
+
+#[inline(never)]
+fn under_gates<'a, R>(usages: impl Iterator<Item = Usage<'a>>, work: impl FnOnce() -> R) -> R {
+    let trackers = usages.map(|usage| &usage.resource.tracker);
+    let mut gated: SmallVec<[_; INLINE_GATES]> =
+        trackers.filter(|tracker| tracker.is_gated()).collect();
+    // One order for all threads, so that they cannot deadlock.
+    gated.sort_unstable_by_key(|tracker| ptr::from_ref(*tracker));
+    gated.dedup_by_key(|tracker| ptr::from_ref(*tracker));
+    let _passed: SmallVec<[_; INLINE_GATES]> =
+        gated.iter().map(|tracker| tracker.pass_gate()).collect();
+    work()
+}
+
+#[cold]
+fn inside_submit() -> Error {
+    error!(
+        InvalidArgument,
+        "a stream was used inside a `submit` closure; do that before or after `submit`"
+    )
+}

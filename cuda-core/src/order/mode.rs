@@ -1,0 +1,35 @@
+//! What becomes of the work that the calling thread queues.
+
+use std::cell::Cell;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// It runs.
+    Eager,
+    /// It goes into the graph that this thread is capturing.
+    Capturing,
+    /// It is refused: a `submit` closure may run under gates, so work from it could deadlock.
+    InSubmit,
+}
+
+thread_local!(static MODE: Cell<Mode> = const { Cell::new(Mode::Eager) });
+
+impl Mode {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        MODE.get()
+    }
+
+    /// Runs `work` in this mode. The earlier one returns even after a panic.
+    #[inline]
+    pub(crate) fn during<R>(self, work: impl FnOnce() -> R) -> R {
+        struct Restore(Mode);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                MODE.set(self.0);
+            }
+        }
+        let _earlier = Restore(MODE.replace(self));
+        work()
+    }
+}

@@ -1,0 +1,123 @@
+//! Capture and replay.
+
+use std::{panic, thread};
+
+use cutwater_core::ErrorKind::{InvalidArgument, NotCapturable};
+use cutwater_testing::assert_refused;
+
+use super::*;
+
+#[test]
+fn a_graph_replays_after_every_handle_is_dropped() -> Result<()> {
+    with_and_without_pools(|fake, gpu| {
+        let (graph, ()) = {
+            let (stream, reader) = (gpu.stream()?, kernel(&gpu, "r")?);
+            let (input, mut output) = (stream.zeros::<u8>(9)?, stream.alloc(9)?);
+            stream.capture(|| {
+                read(&stream, &reader, &stream.upload(&[1u8; 5])?)?;
+                stream.copy(&input, &mut output)
+            })?
+        };
+        gpu.trim_memory()?;
+        streams::<2>(&gpu).iter().try_for_each(|stream| stream.replay(&graph))?;
+        drop(graph);
+        gpu.trim_memory()?;
+        let live = fake.live();
+        assert_eq!((live.allocations, live.modules, live.graphs), (0, 0, 0));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_replay_is_one_call_and_is_ordered_like_any_work() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let [stream, other] = streams(&gpu);
+    let (mut input, mut output) = (stream.zeros::<u8>(9)?, stream.alloc(9)?);
+    let (graph, ()) = stream.capture(|| stream.copy(&input, &mut output))?;
+    assert_eq!(fake.calls_during(|| stream.replay(&graph).unwrap()), ["cuGraphLaunch"]);
+    // Nothing but the gates orders these two threads.
+    thread::scope(|scope| {
+        scope.spawn(|| (0..500).for_each(|_| stream.replay(&graph).unwrap()));
+        (0..500).try_for_each(|_| other.zero(&mut input).and(other.zero(&mut output)))
+    })
+}
+
+#[test]
+fn temporaries_share_memory_and_an_escaped_buffer_keeps_its_own() -> Result<()> {
+    let (_fake, gpu) = open(Model::default());
+    let stream = gpu.stream()?;
+    let (graph, escaped) = stream.capture(|| {
+        let kept = stream.zeros::<u8>(1 << 20)?;
+        (0..100).try_for_each(|step| stream.zeros::<u8>((1 << 20) - step).map(drop))?;
+        Ok(kept)
+    })?;
+    assert_eq!(gpu.memory_stats()?.in_use, 2 << 20);
+    stream.replay(&graph)?;
+    drop(graph);
+    assert_eq!(gpu.memory_stats()?.in_use, 1 << 20);
+    stream.download(&escaped).map(drop)
+}
+
+#[test]
+fn what_a_graph_cannot_hold_is_a_typed_error_that_spoils_nothing() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let [stream, other] = streams(&gpu);
+    let (mut buffer, mut pinned, event) =
+        (stream.zeros::<u8>(9)?, gpu.pinned(9)?, stream.record()?);
+    let remote = Device::new(fake.add_peer())?.stream()?.zeros(9)?;
+    let (earlier, ()) = stream.capture(|| Ok(()))?;
+    let (graph, ()) = stream.capture(|| {
+        let refused = |outcome, what| assert_refused(outcome, NotCapturable, &[what]);
+        refused(stream.download(&buffer).map(drop), "a download");
+        refused(stream.synchronize(), "waiting");
+        refused(stream.is_idle().map(drop), "asking");
+        refused(stream.record().map(drop), "an event");
+        refused(stream.wait(&event), "an event");
+        refused(stream.hand_off(&mut buffer), "hand-off");
+        refused(stream.upload_pinned(&pinned, .., &mut buffer), "pinned");
+        refused(stream.download_pinned(&buffer, &mut pinned, ..), "pinned");
+        refused(stream.copy(&remote, &mut buffer), "between devices");
+        refused(stream.replay(&earlier), "a replay");
+        refused(stream.capture(|| Ok(())).map(drop), "a capture");
+        refused(other.zero(&mut buffer), "another stream");
+        refused(other.alloc::<u8>(1).map(drop), "another stream");
+        assert_refused(
+            stream.submit([], |_, []| stream.synchronize())?,
+            InvalidArgument,
+            &["`submit`"],
+        );
+        stream.zero(&mut buffer)
+    })?;
+    stream.replay(&graph)
+}
+
+#[test]
+fn other_threads_go_on_during_a_capture() -> Result<()> {
+    let (_fake, gpu) = open(Model::default());
+    let stream = gpu.stream()?;
+    let shared = stream.zeros::<u8>(9)?;
+    let (graph, ()) = stream.capture(|| {
+        stream.copy(&shared, &mut *stream.alloc(9)?)?;
+        let elsewhere = || stream.download(&shared).and_then(|_| gpu.trim_memory());
+        thread::scope(|scope| scope.spawn(elsewhere).join().unwrap())
+    })?;
+    stream.replay(&graph)
+}
+
+#[test]
+fn a_panic_or_an_error_ends_the_capture_cleanly() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let stream = gpu.stream()?;
+    let panicking = || {
+        stream.capture::<()>(|| stream.zeros::<u8>(9).map(|_| panic::resume_unwind(Box::new(()))))
+    };
+    assert!(panic::catch_unwind(panic::AssertUnwindSafe(panicking)).is_err());
+    assert_refused(
+        stream.capture(|| stream.zeros::<u8>(9)?.slice(..10).map(drop)),
+        InvalidArgument,
+        &["0..10"],
+    );
+    stream.synchronize()?;
+    assert_eq!((fake.live().graphs, fake.live().streams, gpu.memory_stats()?.in_use), (0, 2, 0));
+    Ok(())
+}
