@@ -4,7 +4,8 @@ use std::fmt;
 
 use bytemuck::{cast_slice, pod_read_unaligned};
 use cutwater::{
-    Buffer, DType, Layout, Result, Stream, bf16, cublas::Gemm, cudnn::Convolution, f16, kernels,
+    Buffer, DType, Graph, Layout, Result, Stream, bf16, cublas::Gemm, cudnn::Convolution, f16,
+    kernels,
 };
 use cutwater_testing::{
     Expected, Float, Library, random_indices,
@@ -180,15 +181,14 @@ impl Work {
         }
     }
 
-    /// Uploads the data and checks one run. The result queues another each time it is called.
-    pub(crate) fn on_cutwater<'a>(
-        &'a self,
-        stream: &'a Stream,
-    ) -> Result<impl FnMut() -> Result<()> + 'a> {
+    /// Uploads the data, and returns a graph of `repeats` runs whose result has been checked.
+    pub(crate) fn capture(&self, stream: &Stream, repeats: u32) -> Result<Graph> {
         let (first, second) = (stream.upload(&self.inputs[0])?, stream.upload(&self.inputs[1])?);
         let mut output = stream.zeros(self.output_bytes)?;
-        (self.operation)(stream, [&first, &second], &mut output)?;
+        let mut run = |_| (self.operation)(stream, [&first, &second], &mut output);
+        let (graph, ()) = stream.capture(|| (0..repeats).try_for_each(&mut run))?;
+        stream.replay(&graph)?;
         (self.check)(&stream.download(&output)?);
-        Ok(move || (self.operation)(stream, [&first, &second], &mut output))
+        Ok(graph)
     }
 }

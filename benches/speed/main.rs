@@ -1,8 +1,7 @@
 //! `cargo bench`: the device time and throughput of each operation.
-#![allow(unsafe_code)]
 
 mod cases;
-mod replay;
+mod timing;
 
 use std::time::Duration;
 
@@ -10,7 +9,8 @@ use cases::{Amount, CASES, Case};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use cutwater::Device;
 use cutwater_testing::Need;
-use replay::{Outcome, Replay};
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> Outcome {
     if !can_run("all benchmarks", &[Need::Gpu])? {
@@ -50,17 +50,16 @@ fn measure(criterion: &mut Criterion, case: Case) -> Outcome {
         Amount::Operations(operations) => Throughput::Elements(operations as u64),
     });
     // Made at the first sample, so that a case which the filter skips costs nothing.
-    let (work, mut replay) = (std::cell::OnceCell::new(), None);
+    let (mut graph, repeats) = (None, case.repeats());
     group.bench_function(BenchmarkId::from_parameter(case), |bencher| {
-        let work = work.get_or_init(|| case.prepare(&stream).unwrap());
-        let replay = replay.get_or_insert_with(|| {
-            let mut run = work.on_cutwater(&stream).unwrap();
-            // SAFETY: `run` has run on this thread and owns its buffers, and its workspace stays
-            // in this stream's cache.
-            unsafe { Replay::capture(stream.as_raw(), case.repeats(), move || Ok(run()?)) }.unwrap()
+        let graph = graph.get_or_insert_with(|| {
+            case.prepare(&stream).unwrap().capture(&stream, repeats).unwrap()
         });
         bencher.iter_custom(|runs| {
-            replay.time(&stream, runs.div_ceil(case.repeats().into())).unwrap().mul_f64(runs as f64)
+            let seconds = timing::device_seconds(&stream, runs.div_ceil(repeats.into()), || {
+                stream.replay(graph)
+            });
+            Duration::from_secs_f64(seconds.unwrap() / f64::from(repeats) * runs as f64)
         });
     });
     group.finish();

@@ -24,6 +24,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")" && mkdir -p results || exit
 export CUTWATER_REQUIRE=gpu
 ran=0
 failures=()
+test_options=()
 
 step() {
     local name=$1
@@ -40,9 +41,9 @@ each_program() {
         # These fault on purpose.
         [[ $mode == sanitize && $program == *-fault ]] && continue
         if [[ $program == *"$filter"* ]]; then
-            step "$program" "$@" "$program"
+            step "$program" "$@" "$program" "${test_options[@]}"
         elif [[ -n $("$program" --list -- "$filter") ]]; then
-            step "$program" "$@" "$program" -- "$filter"
+            step "$program" "$@" "$program" "${test_options[@]}" -- "$filter"
         fi
     done
     for program in examples/*; do
@@ -56,7 +57,7 @@ each_program() {
 
 sanitizer_sees_an_overrun() {
     local report
-    report=$("$@" tests/cuda-core-fault --overrun 2>&1)
+    report=$("$@" tests/cutwater-fault --overrun 2>&1)
     grep -m 1 'Invalid __global__ write of size 4' <<<"$report" || { echo "$report" && false; }
 }
 
@@ -70,6 +71,8 @@ main() {
         local sanitizer=(env CUTWATER_ALLOCATOR=exact compute-sanitizer --error-exitcode 1 --report-api-errors no)
         step "a planted overrun is caught" sanitizer_sees_an_overrun "${sanitizer[@]}"
         ran=0
+        # It measures the cache, which is off here.
+        test_options=(--skip reserved_memory)
         each_program "${sanitizer[@]}"
         ;;
     bench) step speed env CRITERION_HOME="$PWD/results/criterion" bin/speed --bench --noplot -- "$filter" ;;

@@ -13,10 +13,11 @@ use cutwater::{bf16, f16};
 
 use crate::{
     cases::{Case, Work},
-    replay::{Outcome, Replay},
+    raw_graph::RawGraph,
+    report::Outcome,
 };
 
-pub(crate) fn replays(case: Case, work: &Work) -> Outcome<Vec<(&'static str, Replay<'static>)>> {
+pub(crate) fn replays(case: Case, work: &Work) -> Outcome<Vec<(&'static str, RawGraph<'static>)>> {
     let context = CudaContext::new(0)?;
     // SAFETY: each buffer is used on one stream.
     unsafe { context.disable_event_tracking() };
@@ -24,7 +25,10 @@ pub(crate) fn replays(case: Case, work: &Work) -> Outcome<Vec<(&'static str, Rep
     Ok(match case {
         // cudarc ships no kernels.
         Case::VecAdd { .. } => Vec::new(),
-        Case::Gemm { m, n, k } => vec![("cudarc cuBLAS", peer.cublas([m, n, k])?), ("cudarc cuBLASLt", peer.cublas_lt([m, n, k])?)],
+        Case::Gemm { m, n, k } => vec![
+            ("cudarc cuBLAS", peer.cublas([m, n, k])?),
+            ("cudarc cuBLASLt", peer.cublas_lt([m, n, k])?),
+        ],
         Case::Conv { batch, channels, side, features, taps, stride } => {
             vec![("cudarc cuDNN", peer.cudnn([batch, channels, side, features, taps, stride])?)]
         }
@@ -42,8 +46,10 @@ impl Peer<'_> {
     fn replay<T: Pod + DeviceRepr + ValidAsZeroBits>(
         &self,
         mut run: impl FnMut(&CudaSlice<T>, &CudaSlice<T>, &mut CudaSlice<T>) -> Outcome + 'static,
-    ) -> Outcome<Replay<'static>> {
-        let upload = |input: usize| self.stream.clone_htod(&bytemuck::pod_collect_to_vec::<u8, T>(&self.work.inputs[input]));
+    ) -> Outcome<RawGraph<'static>> {
+        let upload = |input: usize| {
+            self.stream.clone_htod(&bytemuck::pod_collect_to_vec::<u8, T>(&self.work.inputs[input]))
+        };
         let (first, second) = (upload(0)?, upload(1)?);
         let mut output = self.stream.alloc_zeros(self.work.output_bytes / size_of::<T>())?;
         run(&first, &second, &mut output)?;
@@ -51,46 +57,100 @@ impl Peer<'_> {
         self.stream.synchronize()?;
         (self.work.check)(bytemuck::cast_slice(&result));
         // SAFETY: the closure has run on this stream, and owns its buffers.
-        unsafe { Replay::capture(self.stream.cu_stream().cast(), self.case.repeats(), move || run(&first, &second, &mut output)) }
+        unsafe {
+            RawGraph::capture(self.stream.cu_stream().cast(), self.case.repeats(), move || {
+                run(&first, &second, &mut output)
+            })
+        }
     }
 
-    fn cublas(&self, sizes: [usize; 3]) -> Outcome<Replay<'static>> {
+    fn cublas(&self, sizes: [usize; 3]) -> Outcome<RawGraph<'static>> {
         use cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
-        let (blas, [m, n, k]) = (CudaBlas::new(self.stream.clone())?, sizes.map(|size| size as i32));
+        let (blas, [m, n, k]) =
+            (CudaBlas::new(self.stream.clone())?, sizes.map(|size| size as i32));
         let (alpha, beta) = (bf16::ONE, bf16::ZERO);
-        let config = GemmConfig { transa: CUBLAS_OP_T, transb: CUBLAS_OP_N, m, n, k, alpha, lda: k, ldb: k, beta, ldc: m };
-        // SAFETY: the sizes are the case's own.
-        self.replay(move |input, weight, output| Ok(unsafe { blas.gemm(config, weight, input, output) }?))
+        let config = GemmConfig {
+            transa: CUBLAS_OP_T,
+            transb: CUBLAS_OP_N,
+            m,
+            n,
+            k,
+            alpha,
+            lda: k,
+            ldb: k,
+            beta,
+            ldc: m,
+        };
+        self.replay(move |input, weight, output| {
+            // SAFETY: the sizes are the case's own.
+            Ok(unsafe { blas.gemm(config, weight, input, output) }?)
+        })
     }
 
-    fn cublas_lt(&self, sizes: [usize; 3]) -> Outcome<Replay<'static>> {
-        let (blas, [m, n, k]) = (CudaBlasLT::new(self.stream.clone())?, sizes.map(|size| size as u64));
+    fn cublas_lt(&self, sizes: [usize; 3]) -> Outcome<RawGraph<'static>> {
+        let (blas, [m, n, k]) =
+            (CudaBlasLT::new(self.stream.clone())?, sizes.map(|size| size as u64));
         let config = MatmulConfig {
-            transa: true, transb: false, transc: false, m, n, k, alpha: 1.0, lda: k as i64, ldb: k as i64,
-            beta: 0.0, ldc: m as i64, stride_a: None, stride_b: None, stride_c: None, stride_bias: None,
+            transa: true,
+            transb: false,
+            transc: false,
+            m,
+            n,
+            k,
+            alpha: 1.0,
+            lda: k as i64,
+            ldb: k as i64,
+            beta: 0.0,
+            ldc: m as i64,
+            stride_a: None,
+            stride_b: None,
+            stride_c: None,
+            stride_bias: None,
             batch_size: None,
         };
-        // SAFETY: the sizes are the case's own.
-        self.replay::<bf16>(move |input, weight, output| Ok(unsafe { blas.matmul(config, weight, input, output, None, None) }?))
+        self.replay::<bf16>(move |input, weight, output| {
+            // SAFETY: the sizes are the case's own.
+            Ok(unsafe { blas.matmul(config, weight, input, output, None, None) }?)
+        })
     }
 
-    fn cudnn(&self, sizes: [usize; 6]) -> Outcome<Replay<'static>> {
-        use cudnn::sys::{cudnnConvolutionMode_t, cudnnMathType_t, cudnnTensorFormat_t::CUDNN_TENSOR_NHWC};
+    fn cudnn(&self, sizes: [usize; 6]) -> Outcome<RawGraph<'static>> {
+        use cudnn::sys::{
+            cudnnConvolutionMode_t, cudnnMathType_t, cudnnTensorFormat_t::CUDNN_TENSOR_NHWC,
+        };
         let [batch, channels, side, features, taps, stride] = sizes.map(|size| size as i32);
         let output_side = (side - 1) / stride + 1;
         let dnn = Cudnn::new(self.stream.clone())?;
-        let mut conv = dnn.create_conv2d::<f32>([taps / 2; 2], [stride; 2], [1; 2], cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION)?;
+        let mut conv = dnn.create_conv2d::<f32>(
+            [taps / 2; 2],
+            [stride; 2],
+            [1; 2],
+            cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION,
+        )?;
         conv.set_math_type(cudnnMathType_t::CUDNN_TENSOR_OP_MATH)?;
         let x = dnn.create_4d_tensor::<f16>(CUDNN_TENSOR_NHWC, [batch, channels, side, side])?;
         let w = dnn.create_4d_filter::<f16>(CUDNN_TENSOR_NHWC, [features, channels, taps, taps])?;
-        let y = dnn.create_4d_tensor::<f16>(CUDNN_TENSOR_NHWC, [batch, features, output_side, output_side])?;
+        let y = dnn.create_4d_tensor::<f16>(
+            CUDNN_TENSOR_NHWC,
+            [batch, features, output_side, output_side],
+        )?;
         let forward = ConvForward { conv: &conv, x: &x, w: &w, y: &y };
         let algorithm = forward.pick_algorithm()?;
-        let mut workspace = self.stream.alloc_zeros::<u8>(forward.get_workspace_size(algorithm)?.max(1))?;
+        let mut workspace =
+            self.stream.alloc_zeros::<u8>(forward.get_workspace_size(algorithm)?.max(1))?;
         self.replay(move |input, filter, output| {
             let forward = ConvForward { conv: &conv, x: &x, w: &w, y: &y };
             // SAFETY: the descriptors are the case's own, and the workspace has the size asked for.
-            Ok(unsafe { forward.launch(algorithm, Some(&mut workspace), (f16::ONE, f16::ZERO), input, filter, output) }?)
+            Ok(unsafe {
+                forward.launch(
+                    algorithm,
+                    Some(&mut workspace),
+                    (f16::ONE, f16::ZERO),
+                    input,
+                    filter,
+                    output,
+                )
+            }?)
         })
     }
 }

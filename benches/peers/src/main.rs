@@ -3,22 +3,43 @@
 #[path = "../../speed/cases.rs"]
 mod cases;
 mod cudarc_peer;
-#[path = "../../speed/replay.rs"]
-mod replay;
+mod host_costs;
+mod jit;
+mod raw_graph;
 mod report;
+#[path = "../../speed/timing.rs"]
+mod timing;
 mod torch_peer;
+mod transfers;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use cases::{CASES, Case};
+use cases::{Amount, CASES, Case};
 use clap::Parser;
 use cutwater::{Device, Stream};
-use replay::{Outcome, Replay};
-use report::{Report, Side, in_turns};
+use report::{Outcome, Report, Side, Timing, in_turns};
+use timing::device_seconds;
 use torch_peer::Torch;
 
 /// Timed replays per side and turn.
 const REPLAYS: u64 = 3;
+
+type Timings = Vec<Timing>;
+type Comparison = fn(&Stream) -> Outcome<Timings>;
+
+/// The rows about the host's part, which have one case each.
+const HOST_ROWS: [(&str, Option<Amount>, Comparison); 10] = [
+    ("launch-raw", None, host_costs::launch_raw),
+    ("launch", None, host_costs::launch),
+    ("alloc", None, host_costs::alloc),
+    ("eager", None, host_costs::eager),
+    ("replay", None, host_costs::replay),
+    ("upload", Some(Amount::Bytes(transfers::LARGE)), transfers::upload),
+    ("download", Some(Amount::Bytes(transfers::LARGE)), transfers::download),
+    ("upload-small", None, transfers::small_upload),
+    ("download-small", None, transfers::small_download),
+    ("jit-warm", None, jit::warm),
+];
 
 #[derive(Parser)]
 #[command(about = "cutwater's benchmarks beside cudarc and PyTorch")]
@@ -38,37 +59,53 @@ struct Arguments {
     /// Where to write the results
     #[arg(long, default_value = "ratios.json")]
     output: PathBuf,
+    #[arg(long, hide = true)]
+    jit_side: Option<String>,
 }
 
 fn main() -> ExitCode {
-    run(&Arguments::parse()).inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    run(&Arguments::parse())
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn run(arguments: &Arguments) -> Outcome {
+    if let Some(side) = &arguments.jit_side {
+        return jit::time_side(side);
+    }
     let stream = Device::new(0)?.stream()?;
-    let torch = Torch::start(&arguments.python, &arguments.torch)?;
-    let mut report = Report::new(&arguments.commit, &stream.device(), torch.versions());
-    for case in CASES {
-        let name = format!("{}/{case}", case.row());
-        if name.contains(&arguments.filter) {
-            report.note_library(case.library())?;
-            report.add(case.row(), name, Some(case.amount()), compare(case, &stream, &torch)?);
-        } else {
-            report.note_skipped(case.row());
+    let mut report = Report::new(&arguments.commit, &stream.device());
+    // First, while no other process shares the GPU or the cores.
+    for (row, amount, compare) in HOST_ROWS {
+        if format!("host/{row}").contains(&arguments.filter) {
+            report.add(row, format!("host/{row}"), amount, compare(&stream)?);
         }
+    }
+    let mut started = None;
+    for case in CASES {
+        let name = format!("device/{}/{case}", case.row());
+        if !name.contains(&arguments.filter) {
+            report.note_skipped(case.row());
+            continue;
+        }
+        let torch =
+            started.take().map_or_else(|| Torch::start(&arguments.python, &arguments.torch), Ok)?;
+        report.note_versions(case.library(), torch.versions())?;
+        report.add(case.row(), name, Some(case.amount()), compare(case, &stream, &torch)?);
+        started = Some(torch);
     }
     report.write(&arguments.output)
 }
 
-fn compare(case: Case, stream: &Stream, torch: &Torch) -> Outcome<Vec<(String, f64)>> {
-    let work = case.prepare(stream)?;
-    let mut run = work.on_cutwater(stream)?;
-    // SAFETY: `run` has run on this thread and owns its buffers, and its workspace stays in this
-    // stream's cache.
-    let ours = unsafe { Replay::capture(stream.as_raw(), case.repeats(), move || Ok(run()?)) }?;
-    let mut sides = Vec::new();
-    for (name, replay) in [("cutwater", ours)].into_iter().chain(cudarc_peer::replays(case, &work)?) {
-        sides.push(Side::new(name, move || Ok(replay.time(stream, REPLAYS)?.as_secs_f64())));
+fn compare(case: Case, stream: &Stream, torch: &Torch) -> Outcome<Timings> {
+    let (work, repeats) = (case.prepare(stream)?, case.repeats());
+    let time = move |replay: &dyn Fn() -> Outcome| {
+        Ok(device_seconds(stream, REPLAYS, replay)? / f64::from(repeats))
+    };
+    let ours = work.capture(stream, repeats)?;
+    let mut sides = vec![Side::new("cutwater", move || time(&|| Ok(stream.replay(&ours)?)))];
+    for (name, graph) in cudarc_peer::replays(case, &work)? {
+        sides.push(Side::new(name, move || time(&|| graph.launch(stream))));
     }
     sides.extend(torch.sides(case, REPLAYS)?);
     in_turns(sides)

@@ -12,35 +12,60 @@ use cutwater::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::{cases::Amount, replay::Outcome};
+use crate::{Timings, cases::Amount};
 
-const WARM_UP_TURNS: usize = 3;
-const TURNS: usize = 21;
+pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 /// One way to do a case, and a measurement of it in seconds.
 pub(crate) struct Side<'a> {
     name: String,
+    counts: bool,
     time: Box<dyn FnMut() -> Outcome<f64> + 'a>,
 }
 
 impl<'a> Side<'a> {
     pub(crate) fn new(name: &str, time: impl FnMut() -> Outcome<f64> + 'a) -> Self {
-        Self { name: name.into(), time: Box::new(time) }
+        Self { name: name.into(), counts: true, time: Box::new(time) }
+    }
+
+    /// Shows this side without taking it for the peer.
+    pub(crate) fn for_comparison(self) -> Self {
+        Self { counts: false, ..self }
     }
 }
 
-/// The median time of each side. The order rotates, so that heat and drift fall on all alike.
-pub(crate) fn in_turns(mut sides: Vec<Side<'_>>) -> Outcome<Vec<(String, f64)>> {
+/// A side's median time.
+pub(crate) struct Timing {
+    name: String,
+    counts: bool,
+    seconds: f64,
+}
+
+pub(crate) fn in_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
+    medians(sides, 3, 21)
+}
+
+/// For sides that take a second a turn.
+pub(crate) fn in_few_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
+    medians(sides, 1, 5)
+}
+
+/// The order rotates, so that heat and drift fall on all sides alike.
+fn medians(mut sides: Vec<Side<'_>>, warm_up_turns: usize, turns: usize) -> Outcome<Timings> {
     let mut times = vec![Vec::new(); sides.len()];
-    for turn in 0..WARM_UP_TURNS + TURNS {
+    for turn in 0..warm_up_turns + turns {
         for place in 0..sides.len() {
             let side = (place + turn) % sides.len();
             let seconds = (sides[side].time)()?;
-            times[side].extend((turn >= WARM_UP_TURNS).then_some(seconds));
+            times[side].extend((turn >= warm_up_turns).then_some(seconds));
         }
     }
-    let median = |mut times: Vec<f64>| *times.select_nth_unstable_by(TURNS / 2, f64::total_cmp).1;
-    Ok(sides.into_iter().map(|side| side.name).zip(times.into_iter().map(median)).collect())
+    let timing = |(Side { name, counts, .. }, mut times): (_, Vec<f64>)| Timing {
+        name,
+        counts,
+        seconds: *times.select_nth_unstable_by(turns / 2, f64::total_cmp).1,
+    };
+    Ok(sides.into_iter().zip(times).map(timing).collect())
 }
 
 pub(crate) struct Report {
@@ -54,14 +79,23 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub(crate) fn new(commit: &str, gpu: &Device, versions: Map<String, Value>) -> Self {
+    pub(crate) fn new(commit: &str, gpu: &Device) -> Self {
         let gpu = gpu.properties().name.clone();
         println!("{gpu}");
-        Self { commit: commit.into(), gpu, versions, ratios: BTreeMap::new(), incomplete: BTreeSet::new(), microseconds: Map::new() }
+        Self {
+            commit: commit.into(),
+            gpu,
+            versions: Map::new(),
+            ratios: BTreeMap::new(),
+            incomplete: BTreeSet::new(),
+            microseconds: Map::new(),
+        }
     }
 
-    pub(crate) fn note_library(&mut self, library: Library) -> Outcome {
-        self.versions.insert(library.to_string(), loader::load(library)?.version().to_string().into());
+    pub(crate) fn note_versions(&mut self, library: Library, peers: Map<String, Value>) -> Outcome {
+        self.versions.extend(peers);
+        self.versions
+            .insert(library.to_string(), loader::load(library)?.version().to_string().into());
         Ok(())
     }
 
@@ -70,19 +104,28 @@ impl Report {
     }
 
     /// The first of `times` is ours, and the ratio is the fastest other's over it.
-    pub(crate) fn add(&mut self, row: &'static str, case: String, amount: Option<Amount>, times: Vec<(String, f64)>) {
-        let ratio = times[1..].iter().map(|(_, seconds)| seconds / times[0].1).fold(f64::INFINITY, f64::min);
+    pub(crate) fn add(
+        &mut self,
+        row: &'static str,
+        case: String,
+        amount: Option<Amount>,
+        times: Timings,
+    ) {
+        let peers = times[1..].iter().filter(|timing| timing.counts);
+        let ratio = peers.map(|peer| peer.seconds / times[0].seconds).fold(f64::INFINITY, f64::min);
         self.ratios.entry(row).and_modify(|worst| *worst = ratio.min(*worst)).or_insert(ratio);
         println!("{case}: {ratio:.3}");
-        for (side, seconds) in &times {
+        for Timing { name: side, seconds, .. } in &times {
             let rate = match amount {
                 Some(Amount::Bytes(bytes)) => format!("{:.1} GB/s", bytes as f64 / seconds / 1e9),
-                Some(Amount::Operations(operations)) => format!("{:.1} TFLOP/s", operations as f64 / seconds / 1e12),
+                Some(Amount::Operations(operations)) => {
+                    format!("{:.1} TFLOP/s", operations as f64 / seconds / 1e12)
+                }
                 None => String::new(),
             };
             println!("    {side:28} {:12.3} µs  {rate}", seconds * 1e6);
         }
-        let times = times.into_iter().map(|(side, seconds)| (side, json!(seconds * 1e6)));
+        let times = times.into_iter().map(|timing| (timing.name, json!(timing.seconds * 1e6)));
         self.microseconds.insert(case, times.collect());
     }
 
@@ -94,6 +137,7 @@ impl Report {
         let Self { commit, gpu, versions, ratios, microseconds, .. } = self;
         println!("{ratios:.3?}");
         let report = json!({"commit": commit, "gpu": gpu, "versions": versions, "ratios": ratios, "microseconds": microseconds});
-        Ok(fs::write(file, format!("{report:#}\n")).map_err(|error| format!("cannot write {}: {error}", file.display()))?)
+        Ok(fs::write(file, format!("{report:#}\n"))
+            .map_err(|error| format!("cannot write {}: {error}", file.display()))?)
     }
 }

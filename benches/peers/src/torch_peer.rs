@@ -9,7 +9,10 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-use crate::{cases::Case, replay::Outcome, report::Side};
+use crate::{
+    cases::Case,
+    report::{Outcome, Side},
+};
 
 pub(crate) struct Torch {
     process: RefCell<(Child, BufReader<ChildStdout>)>,
@@ -23,7 +26,9 @@ impl Torch {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .map_err(|error| format!("cannot start {}: {error}; name a Python with --python", python.display()))?;
+            .map_err(|error| {
+                format!("cannot start {}: {error}; name a Python with --python", python.display())
+            })?;
         let answers = BufReader::new(child.stdout.take().ok_or("no pipe from Python")?);
         let mut torch = Self { process: RefCell::new((child, answers)), versions: Map::new() };
         torch.versions = serde_json::from_value(torch.ask(&json!({"do": "versions"}))?)?;
@@ -39,9 +44,12 @@ impl Torch {
         let sizes = match case {
             Case::VecAdd { len } => vec![len],
             Case::Gemm { m, n, k } => vec![m, n, k],
-            Case::Conv { batch, channels, side, features, taps, stride } => vec![batch, channels, side, features, taps, stride],
+            Case::Conv { batch, channels, side, features, taps, stride } => {
+                vec![batch, channels, side, features, taps, stride]
+            }
         };
-        let request = json!({"do": "prepare", "row": case.row(), "sizes": sizes, "repeats": case.repeats()});
+        let request =
+            json!({"do": "prepare", "row": case.row(), "sizes": sizes, "repeats": case.repeats()});
         let modes: Vec<String> = serde_json::from_value(self.ask(&request)?)?;
         let side = |mode: String| {
             let request = json!({"do": "time", "mode": mode, "replays": replays});
@@ -55,7 +63,10 @@ impl Torch {
         writeln!(child.stdin.as_mut().ok_or("no pipe to Python")?, "{request}")?;
         let mut answer = String::new();
         if answers.read_line(&mut answer)? == 0 {
-            return Err("PyTorch's side stopped with the message above; it needs a CUDA build of torch".into());
+            return Err(
+                "PyTorch's side stopped with the message above; it needs a CUDA build of torch"
+                    .into(),
+            );
         }
         Ok(serde_json::from_str(&answer)?)
     }

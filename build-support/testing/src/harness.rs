@@ -14,6 +14,8 @@ pub type Outcome = Result<(), Failed>;
 pub enum Need {
     /// A GPU and its driver.
     Gpu,
+    /// A GPU of compute capability 9.0 or later. An older one does not fail `CUTWATER_REQUIRE`.
+    Hopper,
     /// One of NVIDIA's libraries.
     Library(Library),
 }
@@ -23,6 +25,9 @@ impl Need {
     pub fn unmet(needs: &[Self]) -> Option<String> {
         needs.iter().find_map(|need| match *need {
             Self::Gpu => Device::new(0).err().map(|error| format!("needs a GPU\n{error}")),
+            Self::Hopper => Device::new(0)
+                .is_ok_and(|gpu| gpu.properties().compute_capability.major < 9)
+                .then(|| "needs compute capability 9.0".into()),
             Self::Library(library) => cutwater_loader::load(library)
                 .err()
                 .map(|error| format!("needs {library}\n{error}")),
@@ -39,7 +44,7 @@ impl Need {
         match setting.to_string_lossy().trim().to_ascii_lowercase().as_str() {
             "" => false,
             "libraries" => !needs.contains(&Self::Gpu),
-            "gpu" => true,
+            "gpu" => !needs.contains(&Self::Hopper) || Self::unmet(&[Self::Hopper]).is_none(),
             _ => panic!(
                 "CUTWATER_REQUIRE is {setting:?}; set it to `gpu` or `libraries`, or unset it"
             ),

@@ -12,8 +12,8 @@ use serde_json::Value;
 use crate::process;
 
 const LIMIT: u64 = 32 << 20;
-/// The test targets that need a GPU or NVIDIA's libraries have these names in every crate.
-const TEST_TARGETS: [&str; 3] = ["gpu", "fault", "libraries"];
+/// The test targets that need a GPU have these names, in any crate.
+const TEST_TARGETS: [&str; 3] = ["gpu", "fault", "trials"];
 
 pub(crate) fn run() -> Result<()> {
     let mut workspace = process::cargo();

@@ -1,21 +1,31 @@
 //! The core on a real GPU. These need the driver alone: their kernels are written in PTX.
 #![allow(unsafe_code)]
 
+mod heap;
 mod launches;
 mod memory;
+mod model;
 mod streams;
+mod transfers;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, ptr};
 
-use cutwater_core::{Device, Grid, Kernel, Module, Result, Slice, Stream};
+use cutwater_core::{Device, Grid, Kernel, Module, Result, Slice, Stream, sys};
 use cutwater_testing::{Need, Suite, tests};
 
 fn main() -> ExitCode {
     let tests = tests![
         memory::the_device_describes_itself,
-        memory::copies_round_trip_at_any_length_and_alignment,
-        memory::running_out_is_recoverable,
+        memory::reserved_memory_stays_near_the_peak_in_use,
         memory::foreign_memory_streams_and_contexts_work,
+        transfers::copies_round_trip_at_any_length_and_alignment,
+        transfers::uploads_behind_slow_work_keep_their_values,
+        transfers::fills_take_any_value_at_any_alignment,
+        transfers::pitched_copies_move_rows_and_leave_gaps,
+        transfers::pinned_and_managed_memory_wait_for_slow_work,
+        transfers::a_peer_copy_waits_for_and_outlives_its_source,
+        heap::a_launch_allocates_nothing,
+        model::random_programs_give_the_models_values,
         launches::arguments_arrive_whole,
         launches::bad_launches_and_modules_are_explained,
         streams::a_read_waits_for_a_slow_write,
@@ -23,6 +33,20 @@ fn main() -> ExitCode {
         streams::events_time_and_order_work,
     ];
     Suite::from_args().needing(&[Need::Gpu], tests).run()
+}
+
+/// About 10 ms.
+const SLOW: u64 = 20_000_000;
+
+/// A second context on the GPU, whose streams and accounts no other test shares.
+fn private_context() -> Result<Device> {
+    let (mut context, mut popped) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the pointers are valid, and the context is never destroyed.
+    unsafe {
+        assert_eq!(sys::cuCtxCreate_v2(&mut context, 0, 0)?, sys::CUresult::CUDA_SUCCESS);
+        assert_eq!(sys::cuCtxPopCurrent_v2(&mut popped)?, sys::CUresult::CUDA_SUCCESS);
+        Device::from_raw(context)
+    }
 }
 
 fn kernel(gpu: &Device, name: &str) -> Result<Kernel> {

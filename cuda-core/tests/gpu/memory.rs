@@ -1,9 +1,8 @@
-//! Devices, copies and allocation.
+//! Devices and allocation.
 
-use std::ptr;
-
-use cutwater_core::{Buffer, ErrorKind::OutOfMemory, Properties, bf16, f16, sys};
-use cutwater_testing::{Float, Outcome, assert_refused, random};
+use cutwater_core::{Buffer, Properties};
+use cutwater_testing::Outcome;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
 
@@ -19,49 +18,50 @@ pub(crate) fn the_device_describes_itself() -> Outcome {
     Ok(())
 }
 
-pub(crate) fn copies_round_trip_at_any_length_and_alignment() -> Outcome {
-    fn round_trips<T: Float>(stream: &Stream) -> Outcome {
-        for (len, skew) in [(0, 0), (0, 1), (1, 0), (7, 1), (4099, 3), (3_000_001, 5)] {
-            let host = random::<T>(1, skew + len);
-            let uploaded = stream.upload(&host)?;
-            let mut padded = stream.zeros::<T>(len + 2)?;
-            stream.copy(&*uploaded.slice(skew..)?, &mut *padded.slice_mut(1..len + 1)?)?;
-            let zero = [T::narrow(0.0)];
-            assert!(
-                stream.download(&padded)? == [&zero, &host[skew..], &zero].concat(),
-                "{len} at {skew}"
-            );
+/// Sizes log-uniform from 256 B to 256 MiB, random lifetimes, 300 buffers live, two streams.
+pub(crate) fn reserved_memory_stays_near_the_peak_in_use() -> Outcome {
+    let gpu = private_context()?;
+    let (streams, mut rng) = ([gpu.stream()?, gpu.stream()?], StdRng::seed_from_u64(1));
+    // A smaller GPU gets smaller buffers.
+    let largest = (gpu.properties().total_memory as f64 / 256.0).log2().min(28.0);
+    let mut live: Vec<Option<Buffer<u8>>> = (0..300).map(|_| None).collect();
+    let (mut asked, mut peak_asked, mut reserved) = (0, 0, Vec::new());
+    for step in 1..=500_000 {
+        let slot = &mut live[rng.random_range(0..300)];
+        asked -= slot.take().map_or(0, |buffer| buffer.len());
+        let buffer = slot.insert(
+            streams[rng.random_range(0..2)].alloc(rng.random_range(8.0..largest).exp2() as usize)?,
+        );
+        if step % 16 == 0 {
+            streams[rng.random_range(0..2)].zero(&mut *buffer.slice_mut(..1)?)?;
         }
-        Ok(())
+        asked += buffer.len();
+        peak_asked = asked.max(peak_asked);
+        if step % 1000 == 0 {
+            reserved.push(gpu.memory_stats()?.reserved as f64 / peak_asked as f64);
+        }
     }
-    let stream = Device::new(0)?.stream()?;
-    round_trips::<f32>(&stream).and(round_trips::<f16>(&stream)).and(round_trips::<bf16>(&stream))
-}
-
-pub(crate) fn running_out_is_recoverable() -> Outcome {
-    let gpu = Device::new(0)?;
-    let stream = gpu.stream()?;
-    assert_refused(
-        stream.alloc::<u8>(gpu.properties().total_memory + 1),
-        OutOfMemory,
-        &["is free"],
-    );
-    assert_eq!(stream.download(&stream.zeros::<u8>(3)?)?, [0; 3]);
+    let worst = |ratios: &[f64]| ratios.iter().copied().fold(0.0, f64::max);
+    let (first_half, second_half) = (worst(&reserved[..250]), worst(&reserved[250..]));
+    println!("reserved over the peak in use: {first_half:.3}, then {second_half:.3}");
+    assert!(first_half.max(second_half) <= 1.25);
+    drop(live);
+    gpu.trim_memory()?;
+    assert_eq!(gpu.memory_stats()?.reserved, 0);
     Ok(())
 }
 
 pub(crate) fn foreign_memory_streams_and_contexts_work() -> Outcome {
     const DONE: sys::CUresult = sys::CUresult::CUDA_SUCCESS;
-    let (mut context, mut raw_stream, mut address, mut result) =
-        (ptr::null_mut(), ptr::null_mut(), 0, [0u32; 64]);
-    // SAFETY: the context is never destroyed, and the stream and the memory outlive their imports.
+    let (gpu, mut raw_stream, mut address, mut result) =
+        (private_context()?, ptr::null_mut(), 0, [0u32; 64]);
+    // SAFETY: the stream and the memory outlive their imports.
     unsafe {
-        assert_eq!(sys::cuCtxCreate_v2(&mut context, 0, 0)?, DONE);
+        assert_eq!(sys::cuCtxSetCurrent(gpu.as_raw())?, DONE);
         assert_eq!(sys::cuStreamCreate(&mut raw_stream, 0)?, DONE);
         assert_eq!(sys::cuMemAlloc_v2(&mut address, 256)?, DONE);
         assert_eq!(sys::cuMemsetD32Async(address, 7, 64, raw_stream)?, DONE);
 
-        let gpu = Device::from_raw(context)?;
         assert_ne!(gpu, Device::new(0)?);
         let (slow_add, ours, legacy) =
             (SlowAdd::new(&gpu)?, gpu.stream()?, Stream::from_raw(&gpu, ptr::null_mut())?);

@@ -6,8 +6,6 @@ use cutwater_testing::Outcome;
 
 use super::*;
 
-/// About 10 ms.
-const SLOW: u64 = 20_000_000;
 const LEN: usize = 1000;
 
 pub(crate) fn a_read_waits_for_a_slow_write() -> Outcome {

@@ -1,14 +1,13 @@
-//! Times device work by CUDA events around graph replays, which keeps the host out of it.
-#![allow(unsafe_code)]
+//! Graphs through the bare driver, for the sides that have no safe ones.
 
-use std::{error::Error, ptr, time::Duration};
+use std::ptr;
 
 use cutwater::{
     Stream, loader,
     sys::{self, CUresult, CUstream, CUstreamCaptureMode},
 };
 
-pub(crate) type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+use crate::report::Outcome;
 
 pub(crate) fn check(status: Result<CUresult, loader::Error>) -> Outcome {
     match status? {
@@ -18,16 +17,15 @@ pub(crate) fn check(status: Result<CUresult, loader::Error>) -> Outcome {
 }
 
 /// Several runs of some work as one graph, with the closure that owns what the work touches.
-pub(crate) struct Replay<'a> {
+pub(crate) struct RawGraph<'a> {
     graph: sys::CUgraphExec,
-    repeats: u32,
     _work: Box<dyn FnMut() -> Outcome + 'a>,
 }
 
-impl<'a> Replay<'a> {
+impl<'a> RawGraph<'a> {
     /// # Safety
     ///
-    /// `work` has run before, and only queues work on `stream`, whose context is current. The
+    /// `work` only queues work on `stream`, whose context is current. The
     /// memory that it touches stays allocated, and is used by nothing else during a replay.
     pub(crate) unsafe fn capture(
         stream: CUstream,
@@ -46,28 +44,19 @@ impl<'a> Replay<'a> {
             check(sys::cuGraphInstantiateWithFlags(&mut graph, captured, 0))?;
             check(sys::cuGraphDestroy(captured))?;
         }
-        Ok(Self { graph, repeats, _work: Box::new(work) })
+        Ok(Self { graph, _work: Box::new(work) })
     }
 
-    /// The mean device time of one run, over `replays` replays.
-    pub(crate) fn time(&self, stream: &Stream, replays: u64) -> Outcome<Duration> {
+    /// The caller waits for the replay before dropping the graph.
+    pub(crate) fn launch(&self, stream: &Stream) -> Outcome {
         // SAFETY: the graph is live, and so is what it touches.
-        let replay =
-            || check(stream.submit([], |raw, []| unsafe { sys::cuGraphLaunch(self.graph, raw) })?);
-        // Keeps the GPU busy while the timed replays are queued.
-        replay()?;
-        let start = stream.record()?;
-        (0..replays).try_for_each(|_| replay())?;
-        Ok(stream
-            .record()?
-            .elapsed_since(&start)?
-            .div_f64(replays as f64 * f64::from(self.repeats)))
+        check(unsafe { sys::cuGraphLaunch(self.graph, stream.as_raw()) })
     }
 }
 
-impl Drop for Replay<'_> {
+impl Drop for RawGraph<'_> {
     fn drop(&mut self) {
-        // SAFETY: the graph is ours, and `time` has waited for each replay.
+        // SAFETY: the graph is ours, and its replays have been waited for.
         let _ = unsafe { sys::cuGraphExecDestroy(self.graph) };
     }
 }

@@ -1,0 +1,213 @@
+//! What the host pays to launch and to allocate, by the wall clock over batches of calls.
+
+use std::{hint::black_box, ptr, sync::Arc, time::Instant};
+
+use cudarc::driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
+use cutwater::{Grid, Kernel, Stream, nvrtc::Program, sys};
+
+use crate::{
+    Timings,
+    raw_graph::{RawGraph, check},
+    report::{Outcome, Side, in_turns},
+};
+
+pub(crate) const SOURCE: &str = include_str!("../../../examples/vecadd.cu");
+const BATCH: u32 = 200;
+/// Batches per turn, since one is short against the noise of a host.
+const BATCHES: usize = 9;
+/// The elements that a launch adds.
+const LEN: usize = 256;
+/// The elements of an allocation: 1 MiB.
+const BLOCK: usize = 1 << 18;
+const ONE_BLOCK: LaunchConfig =
+    LaunchConfig { grid_dim: (1, 1, 1), block_dim: (LEN as u32, 1, 1), shared_mem_bytes: 0 };
+
+/// The time of one `call`. `drain` waits for the GPU between batches, outside the timing.
+fn batched<'a>(
+    name: &str,
+    drain: impl Fn() -> Outcome + 'a,
+    mut call: impl FnMut() -> Outcome + 'a,
+) -> Side<'a> {
+    Side::new(name, move || {
+        let mut times = [0.0; BATCHES];
+        for time in &mut times {
+            let start = Instant::now();
+            (0..BATCH).try_for_each(|_| call())?;
+            *time = start.elapsed().as_secs_f64() / f64::from(BATCH);
+            drain()?;
+        }
+        Ok(*times.select_nth_unstable_by(BATCHES / 2, f64::total_cmp).1)
+    })
+}
+
+struct Ours {
+    stream: Stream,
+    add: Kernel,
+}
+
+impl Ours {
+    fn new(stream: &Stream) -> Outcome<Self> {
+        Ok(Self {
+            stream: stream.clone(),
+            add: Program::new(SOURCE).load(&stream.device())?.kernel("add")?,
+        })
+    }
+
+    fn side<'a>(&'a self, name: &str, call: impl FnMut() -> Outcome + 'a) -> Side<'a> {
+        batched(name, || Ok(self.stream.synchronize()?), call)
+    }
+
+    /// Launches into the output that it owns, or into a new one each time.
+    fn launcher(&self, allocates: bool) -> Outcome<impl FnMut() -> cutwater::Result<()>> {
+        let stream = &self.stream;
+        let (a, b, mut kept) =
+            (stream.upload(&[1f32; LEN])?, stream.upload(&[2f32; LEN])?, stream.zeros::<f32>(LEN)?);
+        // SAFETY: the kernel touches `LEN` elements of each buffer, and writes only the first.
+        let launch = move |sum: &mut cutwater::Buffer<f32>| unsafe {
+            stream.launch(&self.add, Grid::covering(LEN), (sum, &a, &b, LEN))
+        };
+        launch(&mut kept)?;
+        assert_eq!(stream.download(&kept)?, [3.0; LEN]);
+        Ok(move || if allocates { launch(&mut stream.alloc(BLOCK)?) } else { launch(&mut kept) })
+    }
+
+    /// The same launch with nothing around it.
+    fn bare_launcher(&self) -> Outcome<impl FnMut() -> Outcome> {
+        let buffers =
+            [self.stream.zeros::<f32>(LEN)?, self.stream.zeros(LEN)?, self.stream.zeros(LEN)?];
+        let mut values =
+            [buffers[0].as_raw(), buffers[1].as_raw(), buffers[2].as_raw(), LEN as u64];
+        let (function, stream) = (self.add.as_raw(), self.stream.as_raw());
+        Ok(move || {
+            let _alive = &buffers;
+            let mut arguments = values.each_mut().map(|value| ptr::from_mut(value).cast());
+            // SAFETY: as in `launcher`, on the buffers' own stream, whose context is current.
+            check(unsafe {
+                sys::cuLaunchKernel(
+                    function,
+                    1,
+                    1,
+                    1,
+                    LEN as u32,
+                    1,
+                    1,
+                    0,
+                    stream,
+                    arguments.as_mut_ptr(),
+                    ptr::null_mut(),
+                )
+            })
+        })
+    }
+}
+
+struct Theirs {
+    stream: Arc<CudaStream>,
+    add: CudaFunction,
+}
+
+impl Theirs {
+    fn new(safety: bool) -> Outcome<Self> {
+        let context = CudaContext::new(0)?;
+        if !safety {
+            // SAFETY: each buffer is used on one stream.
+            unsafe { context.disable_event_tracking() };
+        }
+        let add = context.load_module(cudarc::nvrtc::compile_ptx(SOURCE)?)?.load_function("add")?;
+        Ok(Self { stream: context.new_stream()?, add })
+    }
+
+    fn side<'a>(&'a self, name: &str, call: impl FnMut() -> Outcome + 'a) -> Side<'a> {
+        batched(name, || Ok(self.stream.synchronize()?), call)
+    }
+
+    fn launcher(&self, allocates: bool) -> Outcome<impl FnMut() -> Outcome> {
+        let stream = &self.stream;
+        let (a, b, mut kept) = (
+            stream.clone_htod(&[1f32; LEN])?,
+            stream.clone_htod(&[2f32; LEN])?,
+            stream.alloc_zeros::<f32>(LEN)?,
+        );
+        let launch = move |sum: &mut cudarc::driver::CudaSlice<f32>| -> Outcome {
+            // SAFETY: the kernel touches `LEN` elements of each buffer, and writes only the first.
+            unsafe {
+                stream
+                    .launch_builder(&self.add)
+                    .arg(sum)
+                    .arg(&a)
+                    .arg(&b)
+                    .arg(&LEN)
+                    .launch(ONE_BLOCK)
+            }?;
+            Ok(())
+        };
+        launch(&mut kept)?;
+        assert_eq!(stream.clone_dtoh(&kept)?, [3.0; LEN]);
+        // SAFETY: the new memory is only written.
+        Ok(move || if allocates { launch(&mut fresh()?) } else { launch(&mut kept) })
+    }
+
+    fn allocate(&self) -> Outcome {
+        // SAFETY: the memory is never read.
+        black_box(unsafe { self.stream.alloc::<f32>(BLOCK) }?);
+        Ok(())
+    }
+}
+
+pub(crate) fn launch_raw(stream: &Stream) -> Outcome<Timings> {
+    let ours = Ours::new(stream)?;
+    let mut launch = ours.launcher(false)?;
+    in_turns(vec![
+        ours.side("cutwater", move || Ok(launch()?)),
+        ours.side("cuLaunchKernel", ours.bare_launcher()?),
+    ])
+}
+
+pub(crate) fn launch(stream: &Stream) -> Outcome<Timings> {
+    launch_beside_cudarc(stream, false)
+}
+
+pub(crate) fn eager(stream: &Stream) -> Outcome<Timings> {
+    launch_beside_cudarc(stream, true)
+}
+
+fn launch_beside_cudarc(stream: &Stream, allocates: bool) -> Outcome<Timings> {
+    let (ours, safe, unchecked) = (Ours::new(stream)?, Theirs::new(true)?, Theirs::new(false)?);
+    let mut launch = ours.launcher(allocates)?;
+    in_turns(vec![
+        ours.side("cutwater", move || Ok(launch()?)),
+        safe.side("cudarc", safe.launcher(allocates)?),
+        unchecked.side("cudarc, safety off", unchecked.launcher(allocates)?).for_comparison(),
+    ])
+}
+
+pub(crate) fn alloc(stream: &Stream) -> Outcome<Timings> {
+    let (ours, safe, unchecked) = (Ours::new(stream)?, Theirs::new(true)?, Theirs::new(false)?);
+    // Like any program, each side holds some memory; an empty pool would be given back at each wait.
+    let _held = (unchecked.stream.alloc_zeros::<f32>(LEN)?, stream.zeros::<f32>(LEN)?);
+    in_turns(vec![
+        ours.side("cutwater", || Ok(black_box(stream.alloc::<f32>(BLOCK)).map(drop)?)),
+        unchecked.side("cudarc, safety off", || unchecked.allocate()),
+        safe.side("cudarc", || safe.allocate()).for_comparison(),
+    ])
+}
+
+/// The time per kernel from the call to the end of the work, which counts host and device alike.
+pub(crate) fn replay(stream: &Stream) -> Outcome<Timings> {
+    const REPLAYS: u32 = 20;
+    let ours = Ours::new(stream)?;
+    let mut launch = ours.launcher(false)?;
+    let (graph, ()) = stream.capture(|| (0..BATCH).try_for_each(|_| launch()))?;
+    // SAFETY: the closure owns its buffers, and only launches on this stream.
+    let bare = unsafe { RawGraph::capture(stream.as_raw(), BATCH, ours.bare_launcher()?) }?;
+    let time = |replay: &dyn Fn() -> Outcome| {
+        let start = Instant::now();
+        (0..REPLAYS).try_for_each(|_| replay())?;
+        stream.synchronize()?;
+        Ok(start.elapsed().as_secs_f64() / f64::from(REPLAYS * BATCH))
+    };
+    in_turns(vec![
+        Side::new("cutwater", || time(&|| Ok(stream.replay(&graph)?))),
+        Side::new("cuGraphLaunch", || time(&|| bare.launch(stream))),
+    ])
+}

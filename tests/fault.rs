@@ -1,0 +1,90 @@
+//! Filling the GPU and faulting on purpose. Both would spoil other tests, so they have their own
+//! process.
+#![allow(unsafe_code)]
+
+use std::{env, process::ExitCode};
+
+use cutwater::{
+    Buffer, DType, Device,
+    ErrorKind::{ContextLost, OutOfMemory},
+    Grid, Layout, Module, Result, Stream,
+    cublas::Gemm,
+    cudnn::Convolution,
+    kernels,
+};
+use cutwater_testing::{Library, Need, Outcome, Suite, assert_refused, tests};
+
+fn main() -> ExitCode {
+    // For the GPU bundle, which proves with it that its sanitizer run can fail.
+    if env::args_os().any(|argument| argument == "--overrun") {
+        return write_one_element_too_many().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    Suite::from_args()
+        .needing(
+            &[Need::Gpu, Need::Library(Library::CublasLt), Need::Library(Library::Cudnn)],
+            tests![a_full_gpu_recovers_and_a_fault_is_named],
+        )
+        .run()
+}
+
+/// Copies `len` elements, whether or not the buffers have them.
+fn wild_copy(
+    stream: &Stream,
+    from: &Buffer<u32>,
+    to: Option<&mut Buffer<u32>>,
+    len: usize,
+) -> Result<()> {
+    // SAFETY: it is not safe; the damage stays in this process's own GPU context.
+    unsafe {
+        let add =
+            Module::load(&stream.device(), include_bytes!("../cuda-core/tests/gpu/kernels.ptx"))?
+                .kernel("slow_add")?;
+        stream.launch(&add, Grid::covering(len), (to, from, len, 0u32, 0u64))
+    }
+}
+
+fn write_one_element_too_many() -> Result<()> {
+    let stream = Device::new(0)?.stream()?;
+    wild_copy(&stream, &stream.zeros(1002)?, Some(&mut stream.zeros(1001)?), 1002)?;
+    stream.synchronize()
+}
+
+fn a_full_gpu_recovers_and_a_fault_is_named() -> Outcome {
+    let gpu = Device::new(0)?;
+    running_out_is_recoverable(&gpu)?;
+    after_a_fault_calls_say_that_the_context_is_lost(&gpu)
+}
+
+fn running_out_is_recoverable(gpu: &Device) -> Outcome {
+    let (stream, other, free) = (gpu.stream()?, gpu.stream()?, gpu.memory_stats()?.free);
+    // Within the GPU's size, so that it is the driver that refuses.
+    let refused = stream.alloc::<u8>(gpu.properties().total_memory - 1);
+    assert!(refused.as_ref().is_err_and(|error| error.status().is_some()));
+    assert_refused(refused, OutOfMemory, &["is free"]);
+    assert_eq!(gpu.memory_stats()?.reserved, 0);
+    drop(stream.zeros::<u8>(free / 3 * 2)?);
+    assert_eq!(other.download(&other.zeros::<u8>(free / 3 * 2)?.slice(..1)?)?, [0]);
+    Ok(gpu.trim_memory()?)
+}
+
+fn after_a_fault_calls_say_that_the_context_is_lost(gpu: &Device) -> Outcome {
+    let (matrix, image) =
+        (Layout::contiguous(DType::F32, &[8, 8])?, Layout::contiguous(DType::F32, &[1, 1, 8, 8])?);
+    let (gemm, convolution) =
+        (Gemm::new(matrix, matrix).plan(gpu)?, Convolution::new(image, image).plan(gpu)?);
+    let (input, mut output) = (gpu.stream()?.zeros::<f32>(64)?, gpu.stream()?.zeros::<f32>(64)?);
+    let (stream, other) = (gpu.stream()?, gpu.stream()?);
+    let (mut small, _large, _event) =
+        (stream.zeros(1)?, other.zeros::<u8>(1 << 28)?, other.record()?);
+    wild_copy(&stream, &small, None, 1)?;
+    assert_refused(stream.synchronize(), ContextLost, &["restart the process"]);
+    assert_refused(gemm.run(&other, &input, &input, &mut output), ContextLost, &[]);
+    assert_refused(convolution.run(&other, &input, &input, &mut output), ContextLost, &[]);
+    assert_refused(kernels::add(&other, &input, &input, &mut output), ContextLost, &[]);
+    assert_refused(other.capture(|| other.zero(&mut small)), ContextLost, &[]);
+    assert_refused(other.upload(&vec![0u8; 1 << 25]), ContextLost, &[]);
+    assert_refused(other.zero(&mut small), ContextLost, &[]);
+    assert_refused(other.download(&small), ContextLost, &[]);
+    assert_refused(stream.zeros::<u8>(1 << 28), ContextLost, &[]);
+    Ok(())
+}

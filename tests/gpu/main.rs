@@ -1,0 +1,33 @@
+//! What needs several of the crates at once, on a real GPU.
+#![allow(unsafe_code)]
+
+mod graphs;
+mod launches;
+
+use std::process::ExitCode;
+
+use cutwater_testing::{Library, Need, Suite, tests};
+
+fn main() -> ExitCode {
+    Suite::from_args()
+        .needing(
+            &[Need::Gpu, Need::Library(Library::CublasLt), Need::Library(Library::Cudnn)],
+            tests![graphs::an_unchanged_step_replays_after_its_handles_are_gone],
+        )
+        .needing(
+            &[Need::Gpu, Need::Library(Library::Nvrtc)],
+            tests![
+                launches::all_of_shared_memory_can_be_used,
+                launches::a_cooperative_launch_fills_the_gpu_and_no_more,
+                launches::globals_are_read_and_written,
+            ],
+        )
+        .needing(
+            &[Need::Gpu, Need::Library(Library::Nvrtc), Need::Hopper],
+            tests![
+                launches::clusters_and_dependent_launches_run,
+                launches::a_tensor_map_loads_tiles
+            ],
+        )
+        .run()
+}
