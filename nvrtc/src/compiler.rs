@@ -3,10 +3,10 @@
 
 use std::{
     ffi::{CStr, CString, c_char},
-    ptr,
+    panic, ptr, thread,
 };
 
-use cutwater_core::{ComputeCapability, ErrorKind, Result, internal};
+use cutwater_core::{ComputeCapability, ErrorKind, Result, error, internal};
 use cutwater_loader::{Library, Version};
 
 use crate::sys::{self, nvrtcProgram, nvrtcResult};
@@ -58,17 +58,72 @@ pub(crate) fn generations() -> Result<Vec<ComputeCapability>> {
     Ok(numbers.into_iter().map(|n| ComputeCapability::new(n as u32 / 10, n as u32 % 10)).collect())
 }
 
+pub(crate) fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString> {
+    CString::new(text).map_err(|error| {
+        let position = error.nul_position();
+        error!(
+            InvalidArgument,
+            "{what} has a NUL at byte {position}; remove it, or save the text as UTF-8"
+        )
+    })
+}
+
+/// A source or a header that NVRTC takes from memory.
+pub(crate) struct Text {
+    name: CString,
+    contents: CString,
+}
+
+impl Text {
+    pub(crate) fn new(name: &str, contents: Vec<u8>) -> Result<Self> {
+        Ok(Self { name: c_string("a file's name", name)?, contents: c_string(name, contents)? })
+    }
+}
+
+/// Runs `work` on a stack of its own. NVRTC recurses as deeply as the code nests, and the caller's
+/// stack may be as small as 1 MiB.
+pub(crate) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().name("nvrtc".into()).stack_size(256 << 20);
+        let worker = builder.spawn_scoped(scope, work).map_err(|error| {
+            error!(OutOfMemory, "cannot start the compiler's thread: {error}; raise `ulimit -u -v`")
+        })?;
+        worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
+}
+
 /// One program inside NVRTC.
 pub(crate) struct Compilation(nvrtcProgram);
 
 impl Compilation {
-    pub(crate) fn new(source: &CStr, name: &CStr) -> Result<Self> {
-        let (mut raw, none) = (ptr::null_mut(), ptr::null());
-        // SAFETY: both are C strings, and with no headers their lists may be null.
+    pub(crate) fn new(source: &Text, headers: &[Text]) -> Result<Self> {
+        let names: Vec<_> = headers.iter().map(|header| header.name.as_ptr()).collect();
+        let texts: Vec<_> = headers.iter().map(|header| header.contents.as_ptr()).collect();
+        let count = i32::try_from(headers.len()).unwrap_or(i32::MAX);
+        let (text, name) = (source.contents.as_ptr(), source.name.as_ptr());
+        let mut raw = ptr::null_mut();
+        // SAFETY: all are C strings, which NVRTC copies, and each list holds at least `count`.
         check("nvrtcCreateProgram", unsafe {
-            sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), name.as_ptr(), 0, none, none)
+            sys::nvrtcCreateProgram(&mut raw, text, name, count, texts.as_ptr(), names.as_ptr())
         })?;
         Ok(Self(raw))
+    }
+
+    pub(crate) fn instantiate(&mut self, expression: &CStr) -> Result<()> {
+        // SAFETY: the program is live, and the expression is a C string.
+        check("nvrtcAddNameExpression", unsafe {
+            sys::nvrtcAddNameExpression(self.0, expression.as_ptr())
+        })
+    }
+
+    pub(crate) fn linker_name(&self, expression: &CStr) -> Result<String> {
+        let mut name = ptr::null();
+        // SAFETY: the program is live, the expression is a C string, and the pointer is valid.
+        check("nvrtcGetLoweredName", unsafe {
+            sys::nvrtcGetLoweredName(self.0, expression.as_ptr(), &mut name)
+        })?;
+        // SAFETY: on success it is a C string that lives as long as the program.
+        Ok(unsafe { CStr::from_ptr(name) }.to_string_lossy().into())
     }
 
     /// `doing` starts the message of a failure.

@@ -1,5 +1,8 @@
 //! Compiles CUDA C++ at run time with NVRTC.
 //!
+//! Kernels can include CUDA's headers and the common standard ones with no setting, and results
+//! are kept in a [`Cache`] on disk. `docs/jit.md` in the repository is the manual.
+//!
 //! ```no_run
 //! use cutwater_core::{Device, Grid};
 //! use cutwater_nvrtc::Program;
@@ -20,10 +23,17 @@
 //! # Ok::<(), cutwater_core::Error>(())
 //! ```
 
+mod cache;
+mod compiled;
 mod compiler;
+mod headers;
+mod options;
 mod program;
+mod remedy;
 mod target;
 
+pub use cache::Cache;
+pub use compiled::Compiled;
 pub use cutwater_nvrtc_sys as sys;
-pub use program::{Compiled, Program};
+pub use program::Program;
 pub use target::Target;

@@ -1,42 +1,111 @@
-//! Source code, and what it compiles to.
-#![allow(unsafe_code)]
+//! Source code, and how it is compiled.
 
-use std::{ffi::CString, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use cutwater_core::{Device, Module, Result, error, internal};
 
 use crate::{
-    Target,
-    compiler::{self, Compilation},
+    Cache, Compiled, Target,
+    cache::Slot,
+    compiler::{self, Compilation, c_string},
+    headers::{self, Folders, Sources},
+    options::Options,
+    remedy,
 };
 
-/// CUDA C++ source and the options to compile it with. The language is C++17 unless an option
-/// says otherwise.
-#[derive(Clone, Debug)]
+/// CUDA C++ source, its headers and the options to compile it with. The language is C++17 unless
+/// an option says otherwise.
+#[derive(Clone)]
 #[doc(alias = "nvrtcProgram")]
 #[must_use]
 pub struct Program {
-    source: String,
-    name: String,
+    pub(crate) source: Vec<u8>,
+    pub(crate) name: String,
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) expressions: BTreeSet<String>,
+    folders: Vec<PathBuf>,
     options: Vec<String>,
+    cache: Cache,
 }
 
 impl Program {
-    /// A program of one source file.
+    /// A program with this source text.
     pub fn new(source: impl Into<String>) -> Self {
-        Self { source: source.into(), name: "program.cu".into(), options: Vec::new() }
+        Self {
+            source: source.into().into_bytes(),
+            name: "program.cu".into(),
+            headers: BTreeMap::new(),
+            expressions: BTreeSet::new(),
+            folders: Vec::new(),
+            options: Vec::new(),
+            cache: Cache::default(),
+        }
     }
 
-    /// Sets the file name that the compiler's messages show.
+    /// Reads a source file now, and [names](Self::name) the program after it. As with nvcc, the
+    /// text need not be valid UTF-8.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let name = headers::as_text(path.as_ref())?;
+        let source = headers::read(path.as_ref())
+            .map_err(|fault| error!(InvalidArgument, "cannot read {name}: {fault}"))?;
+        Ok(Self { source, ..Self::new("").name(name) })
+    }
+
+    /// Sets the source's path, `program.cu` by default. The compiler's messages show it, and
+    /// `#include "..."` looks beside it. The file need not exist.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = name.into();
         self
     }
 
-    /// Adds one of NVRTC's options, such as `--use_fast_math` or `-DTILE=64`. The architecture is
-    /// not an option here; it comes from the [`Target`].
+    /// Adds a header from memory, under a name such as `tile.cuh` or `detail/tile.cuh`. It hides
+    /// any file of that name, and replaces an earlier header of that name.
+    pub fn header(mut self, name: impl AsRef<str>, text: impl Into<String>) -> Self {
+        self.headers.insert(headers::tidy(name.as_ref()), text.into());
+        self
+    }
+
+    /// Adds a folder to search for headers, after those added before and ahead of CUDA's own.
+    #[doc(alias = "-I")]
+    pub fn include_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folders.push(folder.into());
+        self
+    }
+
+    /// Adds one of NVRTC's options, such as `--use_fast_math` or the define `-DTILE=64`. The
+    /// architecture comes from the [`Target`] instead, and `-I` from
+    /// [`include_folder`](Self::include_folder).
+    #[doc(alias = "define")]
     pub fn option(mut self, option: impl Into<String>) -> Self {
         self.options.push(option.into());
+        self
+    }
+
+    /// Compiles the kernel that a C++ expression names, be it a template or not, and records its
+    /// [linker name](Compiled::linker_name). `&variable` does so for a `__device__` variable.
+    ///
+    /// ```no_run
+    /// # use cutwater_nvrtc::{Program, Target};
+    /// # let gpu = cutwater_core::Device::new(0)?;
+    /// let compiled = Program::new("template <class T> __global__ void clear(T* x) { *x = 0; }")
+    ///     .instantiate("clear<float>")
+    ///     .compile(Target::for_device(&gpu)?)?;
+    /// let clear = compiled.load(&gpu)?.kernel(compiled.linker_name("clear<float>")?)?;
+    /// # Ok::<(), cutwater_core::Error>(())
+    /// ```
+    #[doc(alias = "nvrtcAddNameExpression")]
+    pub fn instantiate(mut self, expression: impl AsRef<str>) -> Self {
+        self.expressions.insert(expression.as_ref().trim().into());
+        self
+    }
+
+    /// Moves the disk cache for this program, or turns it off.
+    pub fn cache(mut self, cache: Cache) -> Self {
+        self.cache = cache;
         self
     }
 
@@ -45,33 +114,63 @@ impl Program {
         self.compile(Target::for_device(device)?)?.load(device)
     }
 
-    /// Compiles for any target. This needs no GPU and no driver.
+    /// Compiles for any target, or takes the result from the cache. This needs no GPU and no driver.
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn compile(&self, target: Target) -> Result<Compiled> {
-        let known = compiler::generations()?;
-        if !known.contains(&target.generation()) {
-            let known: Vec<_> = known.iter().map(ToString::to_string).collect();
-            return Err(error!(
-                Unsupported,
-                "NVRTC {} cannot compile for {target}; choose one of {}, or install another NVRTC",
-                compiler::version()?,
-                known.join(", ")
-            ));
+        let folders = Folders::new(&self.folders)?;
+        let options = Options::new(&self.options, target, &folders)?;
+        let slot = Slot::new(&self.cache, self, &options)?;
+        if let Some(compiled) = slot.as_ref().and_then(|slot| slot.fetch(target)) {
+            return Ok(compiled);
         }
-        // NVRTC takes a byte order mark for a stray token.
-        let source = c_string("the source", self.source.trim_start_matches('\u{feff}'))?;
-        let mut compilation = Compilation::new(&source, &c_string("the name", &self.name)?)?;
+
+        target.check()?;
+        let (sources, mut inputs) = headers::gather(self, &folders)?;
+        if options.record_paths() {
+            inputs.note_working_folder();
+        }
+        let compiled = compiler::on_large_stack(|| self.run(target, &sources, &options, &folders))?;
+        if let Some(slot) = slot {
+            slot.keep(&compiled, &inputs);
+        }
+        Ok(compiled)
+    }
+
+    fn run(
+        &self,
+        target: Target,
+        sources: &Sources,
+        options: &Options,
+        folders: &Folders,
+    ) -> Result<Compiled> {
+        let options = options.0.iter().map(|option| c_string("an option", option.as_str()));
+        let options = options.collect::<Result<Vec<_>>>()?;
+        let mut compilation = Compilation::new(&sources.main, &sources.headers)?;
+        let mut expressions = Vec::new();
+        for expression in &self.expressions {
+            // NVRTC writes each into a line of source.
+            if expression.is_empty() || expression.contains(['\n', '\r']) {
+                return Err(error!(
+                    InvalidArgument,
+                    "the name expression {expression:?} must be one line, such as `scale<float>`"
+                ));
+            }
+            let text = c_string("a name expression", expression.as_str())?;
+            compilation.instantiate(&text)?;
+            expressions.push((expression, text));
+        }
+
         let doing = format!("compiling {} for {target}", self.name);
-        let compiled = compilation.compile(&doing, &self.all_options(target)?);
+        let outcome = compilation.compile(&doing, &options);
         let log = compilation.log()?;
-        compiled.map_err(|error| {
-            internal::error(error.kind(), error.status(), format!("{error}:\n{log}"))
+        let nvrtc = compiler::version()?;
+        outcome.map_err(|error| {
+            let remedy = remedy::for_log(&log, nvrtc, folders).unwrap_or_default();
+            let message = format!("{error}:\n{log}\n{remedy}");
+            internal::error(error.kind(), error.status(), message.trim_end().into())
         })?;
 
-        let image = match target {
-            Target::Cubin(_) => compilation.cubin()?,
-            Target::Ptx(_) => compilation.ptx()?,
-        };
+        let image = if target.is_cubin() { compilation.cubin()? } else { compilation.ptx()? };
         if image.is_empty() {
             return Err(error!(
                 InvalidArgument,
@@ -80,74 +179,23 @@ impl Program {
                 self.options
             ));
         }
-        Ok(Compiled { target, image, log })
-    }
-
-    fn all_options(&self, target: Target) -> Result<Vec<CString>> {
-        let given = || self.options.iter().map(|option| option.trim());
-        let find = |flags: [&str; 2]| {
-            given().find(|option| flags.iter().any(|flag| option.starts_with(flag)))
-        };
-        if let Some(option) = find(["-arch", "--gpu-architecture"]) {
-            return Err(error!(
-                InvalidArgument,
-                "pass a `Target` to `compile` instead of `{option}`"
-            ));
-        }
-        // NVRTC 11 defaults to an older language than 12 and 13 do.
-        let standard = find(["-std", "--std"]).is_none().then_some("-std=c++17");
-        let architecture = format!("-arch={target}");
-        given()
-            .chain(standard)
-            .chain([&*architecture])
-            .map(|option| c_string("an option", option))
-            .collect()
+        let linker_names = expressions
+            .into_iter()
+            .map(|(expression, text)| Ok((expression.clone(), compilation.linker_name(&text)?)))
+            .collect::<Result<_>>()?;
+        Ok(Compiled { target, image, log, linker_names })
     }
 }
 
-fn c_string(what: &str, text: &str) -> Result<CString> {
-    CString::new(text).map_err(|error| {
-        let position = error.nul_position();
-        error!(
-            InvalidArgument,
-            "{what} has a NUL at byte {position}; remove it, or save the text as UTF-8"
-        )
-    })
-}
-
-/// Device code that NVRTC made.
-#[derive(Clone)]
-pub struct Compiled {
-    target: Target,
-    image: Vec<u8>,
-    log: String,
-}
-
-impl Compiled {
-    /// What it was compiled for.
-    pub fn target(&self) -> Target {
-        self.target
-    }
-
-    /// The contents of a `.cubin` or a `.ptx` file, for [`Module::load`] in another program.
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.image
-    }
-
-    /// The compiler's warnings and remarks.
-    pub fn log(&self) -> &str {
-        &self.log
-    }
-
-    /// Loads the code on `device`.
-    pub fn load(&self, device: &Device) -> Result<Module> {
-        // SAFETY: the image is NVRTC's output, whole and unchanged.
-        unsafe { Module::load(device, &self.image) }
-    }
-}
-
-impl fmt::Debug for Compiled {
+impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Compiled({} bytes for {})", self.image.len(), self.target)
+        f.debug_struct("Program")
+            .field("name", &self.name)
+            .field("headers", &self.headers.keys())
+            .field("folders", &self.folders)
+            .field("options", &self.options)
+            .field("expressions", &self.expressions)
+            .field("cache", &self.cache)
+            .finish_non_exhaustive()
     }
 }

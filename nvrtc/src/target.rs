@@ -16,6 +16,13 @@ pub enum Target {
     /// Text that the driver compiles for this or any later generation. The driver must be at
     /// least as new as NVRTC.
     Ptx(ComputeCapability),
+    /// Machine code that may use what only this very generation has, as `sm_90a` may use `wgmma`.
+    /// It runs on no other. It needs NVRTC 12 and compute capability 9.0, or later.
+    #[doc(alias = "sm_90a")]
+    SpecificCubin(ComputeCapability),
+    /// PTX with the freedom and the limits of [`SpecificCubin`](Self::SpecificCubin).
+    #[doc(alias = "compute_90a")]
+    SpecificPtx(ComputeCapability),
 }
 
 impl Target {
@@ -38,18 +45,43 @@ impl Target {
         }
     }
 
-    pub(crate) fn generation(self) -> ComputeCapability {
-        match self {
-            Self::Cubin(generation) | Self::Ptx(generation) => generation,
-        }
+    /// Refuses a target that the NVRTC in use does not have.
+    pub(crate) fn check(self) -> Result<()> {
+        let (nvrtc, known) = (compiler::version()?, compiler::generations()?);
+        let remedy = if !known.contains(&self.generation()) {
+            let known: Vec<_> = known.iter().map(ToString::to_string).collect();
+            format!("choose one of {}, or install another NVRTC", known.join(", "))
+        } else if self.is_specific() && self.generation().major < 9 {
+            "architecture-specific targets start at sm_90a, so choose the plain one".into()
+        } else if self.is_specific() && nvrtc.major < 12 {
+            "install NVRTC 12 or later, or choose the plain target".into()
+        } else {
+            return Ok(());
+        };
+        Err(error!(Unsupported, "NVRTC {nvrtc} cannot compile for {self}; {remedy}"))
+    }
+
+    fn generation(self) -> ComputeCapability {
+        let (Self::Cubin(it) | Self::Ptx(it) | Self::SpecificCubin(it) | Self::SpecificPtx(it)) =
+            self;
+        it
+    }
+
+    pub(crate) fn is_cubin(self) -> bool {
+        matches!(self, Self::Cubin(_) | Self::SpecificCubin(_))
+    }
+
+    fn is_specific(self) -> bool {
+        matches!(self, Self::SpecificCubin(_) | Self::SpecificPtx(_))
     }
 }
 
-/// NVIDIA's name, such as `sm_90` or `compute_90`.
+/// NVIDIA's name, such as `sm_90`, `sm_90a` or `compute_90`.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if matches!(self, Self::Cubin(_)) { "sm" } else { "compute" };
-        write!(f, "{kind}_{}{}", self.generation().major, self.generation().minor)
+        let kind = if self.is_cubin() { "sm" } else { "compute" };
+        let suffix = if self.is_specific() { "a" } else { "" };
+        write!(f, "{kind}_{}{}{suffix}", self.generation().major, self.generation().minor)
     }
 }
 

@@ -1,0 +1,91 @@
+//! Chooses the cache's folder.
+
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use cutwater_core::{Result, error};
+
+use super::{Cache, private};
+
+const VARIABLE: &str = "CUTWATER_CACHE";
+
+/// `None` if the cache is off, or the user has no home.
+pub(super) fn folder(cache: &Cache) -> Result<Option<PathBuf>> {
+    match cache {
+        Cache::Folder(folder) => Ok(Some(folder.clone())),
+        Cache::User if !private::is_privileged() => from_environment(|name| env::var_os(name)),
+        Cache::User | Cache::Off => Ok(None),
+    }
+}
+
+fn from_environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Option<PathBuf>> {
+    let setting = |name| variable(name).map(unwrapped).filter(|it| !it.as_os_str().is_empty());
+    let absolute = |name| setting(name).filter(|path| path.is_absolute());
+    let home = || absolute("HOME").or_else(|| absolute("USERPROFILE"));
+
+    let Some(chosen) = setting(VARIABLE) else {
+        let caches = match cfg!(windows) {
+            true => absolute("LOCALAPPDATA"),
+            false => absolute("XDG_CACHE_HOME").or_else(|| Some(home()?.join(".cache"))),
+        };
+        return Ok(caches.filter(|it| !private::is_anothers(it)).map(|it| it.join("cutwater")));
+    };
+    if ["off", "0", "false", "no"].iter().any(|it| chosen.as_os_str().eq_ignore_ascii_case(it)) {
+        return Ok(None);
+    }
+    // A shell leaves `~` alone inside quotes.
+    let in_home = chosen.strip_prefix("~").ok().and_then(|rest| Some(home()?.join(rest)));
+    match in_home.unwrap_or(chosen) {
+        folder if folder.is_absolute() => Ok(Some(folder)),
+        other => Err(error!(
+            InvalidArgument,
+            "{VARIABLE} is {other:?}; set it to the absolute path of a folder, or to `off`"
+        )),
+    }
+}
+
+/// Without what shells, `.env` files and Windows' `set` leave around a value.
+fn unwrapped(value: OsString) -> PathBuf {
+    let is_wrapping = |it: char| it.is_whitespace() || "\"'\u{feff}".contains(it);
+    value.to_str().map_or(value.as_ref(), |text| Path::new(text.trim_matches(is_wrapping))).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(variables: &[(&str, &str)]) -> Result<Option<PathBuf>> {
+        from_environment(|name| variables.iter().find(|it| it.0 == name).map(|it| it.1.into()))
+    }
+
+    #[test]
+    fn the_default_is_in_the_users_cache_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, text) = (folder.path(), folder.path().to_str().unwrap());
+        let caches = if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" };
+        assert_eq!(
+            chosen(&[(caches, text), (VARIABLE, " ")]).unwrap(),
+            Some(home.join("cutwater"))
+        );
+        let in_home = cfg!(unix).then(|| home.join(".cache/cutwater"));
+        assert_eq!(chosen(&[("HOME", text), (caches, "relative")]).unwrap(), in_home);
+        assert_eq!(chosen(&[]).unwrap(), None);
+    }
+
+    #[test]
+    fn the_variable_is_read_as_people_type_it() {
+        let home = env::temp_dir();
+        let with = |value: &str| chosen(&[("HOME", home.to_str().unwrap()), (VARIABLE, value)]);
+        let folder = home.join("my cache");
+        for value in [&format!("\u{feff}\"{}/\" \r", folder.display()), "~/my cache"] {
+            assert_eq!(with(value).unwrap().as_ref(), Some(&folder));
+        }
+        for value in ["off", "'OFF'\r", "0"] {
+            assert_eq!(with(value).unwrap(), None);
+        }
+        assert!(with("cache").unwrap_err().to_string().contains("absolute path"));
+    }
+}

@@ -1,0 +1,84 @@
+//! Keeps compiled code on disk. Whatever goes wrong with its files only costs a compile.
+
+mod entry;
+mod fields;
+mod inputs;
+mod key;
+mod location;
+mod private;
+mod store;
+
+use std::path::PathBuf;
+
+use cutwater_core::Result;
+
+use crate::{Compiled, Program, Target, options::Options};
+pub(crate) use inputs::Inputs;
+
+/// Where compiled code is kept between processes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cache {
+    /// As `CUTWATER_CACHE` says, which is a folder or `off`; if it is not set, in `cutwater` in the
+    /// user's cache folder.
+    #[default]
+    User,
+    /// In this folder, which is made if need be.
+    Folder(PathBuf),
+    /// Nowhere: nothing is read or written.
+    Off,
+}
+
+/// The place in the cache for one request.
+pub(crate) struct Slot<'a> {
+    program: &'a str,
+    key: Vec<u8>,
+    path: PathBuf,
+}
+
+impl<'a> Slot<'a> {
+    /// `None` where there is to be no caching.
+    pub(crate) fn new(
+        cache: &Cache,
+        program: &'a Program,
+        options: &Options,
+    ) -> Result<Option<Self>> {
+        let folder = location::folder(cache)?.filter(|_| options.allow_caching());
+        Ok(folder.and_then(|folder| {
+            let key = key::of(program, options)?;
+            Some(Self { program: &program.name, path: store::path(&folder, &key), key })
+        }))
+    }
+
+    pub(crate) fn fetch(&self, target: Target) -> Option<Compiled> {
+        let miss = |why: &dyn std::fmt::Display| {
+            log::debug!("{} is not taken from {}: {why}", self.program, self.path.display());
+        };
+        let bytes = store::read(&self.path).inspect_err(|fault| miss(fault)).ok()?;
+        match entry::decode(&bytes, &self.key, target) {
+            Some((compiled, inputs)) if inputs.have_same_contents() => return Some(compiled),
+            Some(_) => miss(&"an included file has changed"),
+            None => miss(&"the entry is damaged, or of another version"),
+        }
+        None
+    }
+
+    pub(crate) fn keep(&self, compiled: &Compiled, inputs: &Inputs) {
+        if let Some(file) = inputs.unknown() {
+            log::info!(
+                "{} is not cached: {file} uses the time, or a header whose name is computed",
+                self.program
+            );
+        } else if !inputs.are_untouched() {
+            log::debug!("{} is not cached: a file changed during the compile", self.program);
+        } else if let Err(fault) =
+            store::write(&self.path, &entry::encode(&self.key, compiled, inputs))
+        {
+            log::warn!(
+                "{} is not cached in {}: {fault}; set CUTWATER_CACHE to a folder of your own",
+                self.program,
+                self.path.display()
+            );
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Follows a program's includes to every file that they may reach.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use cutwater_core::{Result, error};
+
+use super::{
+    Folders, STAND_INS, as_text, check_size,
+    scan::{Mention, scan},
+    tidy,
+};
+use crate::{Program, cache::Inputs};
+
+const MOST_FILES: usize = 20_000;
+const MOST_BYTES: usize = 512 << 20;
+const DEEPEST_INCLUDE: usize = 256;
+const DEEPEST_BRACKET: usize = 4096;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// The source, or a header that came with it.
+    Given,
+    StandIn,
+    Disk,
+    /// A file in one of CUDA's folders.
+    Cuda,
+}
+
+pub(super) struct File<'a> {
+    /// As it was given, or else its absolute path.
+    pub(super) name: String,
+    pub(super) text: Cow<'a, [u8]>,
+    /// Whether NVRTC must take `text`, and not read the file itself.
+    pub(super) in_memory: bool,
+    pub(super) includes: Vec<Include>,
+    /// Where its quoted includes are sought first, by the path that NVRTC will take.
+    folder: PathBuf,
+    origin: Origin,
+    depth: usize,
+}
+
+pub(super) struct Include {
+    pub(super) spelling: String,
+    pub(super) span: Range<usize>,
+    /// An index into the files.
+    pub(super) target: usize,
+}
+
+/// The source comes first among the files.
+pub(super) fn follow<'a>(
+    program: &'a Program,
+    folders: &'a Folders,
+) -> Result<(Vec<File<'a>>, Inputs)> {
+    let mut graph = Graph {
+        folders,
+        files: Vec::new(),
+        given: HashMap::new(),
+        by_name: HashMap::new(),
+        by_path: HashMap::new(),
+        bytes: 0,
+        depth: 0,
+        inputs: Inputs::default(),
+    };
+    graph.add_text(&program.name, &program.source, Origin::Given)?;
+    for (name, text) in &program.headers {
+        if name.is_empty() {
+            return Err(error!(
+                InvalidArgument,
+                "a header has no name; give the one in its #include"
+            ));
+        }
+        let index = graph.add_text(name, text.as_bytes(), Origin::Given)?;
+        graph.given.insert(name, index);
+    }
+    // The list grows as it is walked.
+    let mut next = 0;
+    while next < graph.files.len() {
+        graph.visit(next)?;
+        next += 1;
+    }
+    graph.give_way_to_cuda_std();
+    Ok((graph.files, graph.inputs))
+}
+
+struct Graph<'a> {
+    folders: &'a Folders,
+    files: Vec<File<'a>>,
+    given: HashMap<&'a str, usize>,
+    /// Stand-ins and files, so that two paths to one file give one entry.
+    by_name: HashMap<String, usize>,
+    /// Every path that was tried.
+    by_path: HashMap<PathBuf, Option<usize>>,
+    bytes: usize,
+    /// Of the files that are being added.
+    depth: usize,
+    inputs: Inputs,
+}
+
+impl<'a> Graph<'a> {
+    fn visit(&mut self, index: usize) -> Result<()> {
+        let file = &self.files[index];
+        let findings = scan(&file.text);
+        if findings.depth > DEEPEST_BRACKET {
+            return Err(error!(
+                InvalidArgument,
+                "{} nests brackets more than {DEEPEST_BRACKET} deep; flatten the code", file.name
+            ));
+        }
+        self.depth = file.depth + 1;
+        // CUDA's macros name only CUDA's files, which are replaced together with those seen here.
+        if (findings.hides_names || findings.tells_time) && file.origin != Origin::Cuda {
+            self.inputs.note_unknown(&file.name);
+        }
+        if findings.hides_names {
+            for (name, _) in STAND_INS {
+                self.search_folders(name)?;
+            }
+        }
+        for mention in findings.mentions {
+            if let (Some(target), Some(span)) = (self.resolve(index, &mention)?, mention.span) {
+                self.files[index].includes.push(Include { spelling: mention.name, span, target });
+            }
+        }
+        Ok(())
+    }
+
+    /// `cuda/std` defines INT_MAX and the like without asking whether they are defined. The values
+    /// are equal and the spellings are not, which would bury real warnings under dozens.
+    fn give_way_to_cuda_std(&mut self) {
+        if self.files.iter().any(|file| Path::new(&file.name).ends_with("cuda/std/climits")) {
+            for name in ["limits.h", "math.h", "stddef.h", "stdint.h"] {
+                if let Some(&index) = self.by_name.get(name) {
+                    self.files[index].text.to_mut().extend(b"#pragma nv_diag_suppress 47\n");
+                }
+            }
+        }
+    }
+
+    fn resolve(&mut self, includer: usize, mention: &Mention) -> Result<Option<usize>> {
+        let File { folder, origin, .. } = &self.files[includer];
+        let beside = mention.is_quoted.then(|| folder.join(&mention.name));
+        let given = |name: &str| self.given.get(&*tidy(name)).copied();
+        let given_beside = beside.as_ref().filter(|_| *origin == Origin::Given);
+        let in_memory = given_beside.and_then(|path| given(path.to_str()?));
+        if let Some(header) = in_memory.or_else(|| given(&mention.name)) {
+            return Ok(Some(header));
+        }
+        let absolute = Some(PathBuf::from(&mention.name)).filter(|path| path.is_absolute());
+        if let Some(path) = absolute.or(beside)
+            && let Some(file) = self.try_path(path)?
+        {
+            return Ok(Some(file));
+        }
+        self.search_folders(&mention.name)
+    }
+
+    fn search_folders(&mut self, name: &str) -> Result<Option<usize>> {
+        if let Some(file) = self.search(&self.folders.given, name)? {
+            return Ok(Some(file));
+        }
+        // Ahead of CUDA's folders, since a distribution's also holds the host's C library.
+        if let Some((_, text)) = STAND_INS.iter().find(|(it, _)| *it == name) {
+            let known = self.by_name.get(name).or(self.given.get(name)).copied();
+            return known
+                .map_or_else(|| self.add_text(name, text.as_bytes(), Origin::StandIn), Ok)
+                .map(Some);
+        }
+        self.search(&self.folders.cuda, name)
+    }
+
+    fn search(&mut self, folders: &[String], name: &str) -> Result<Option<usize>> {
+        let mut attempts = folders.iter().map(|it| self.try_path(Path::new(it).join(name)));
+        attempts.find_map(Result::transpose).transpose()
+    }
+
+    fn try_path(&mut self, path: PathBuf) -> Result<Option<usize>> {
+        if let Some(&known) = self.by_path.get(&path) {
+            return Ok(known);
+        }
+        let found = self.inputs.read(&path).map(|text| self.add_file(&path, text)).transpose()?;
+        self.by_path.insert(path, found);
+        Ok(found)
+    }
+
+    fn add_file(&mut self, path: &Path, text: std::io::Result<Vec<u8>>) -> Result<usize> {
+        // A linked file stays in the link's folder, which is where its own includes are sought.
+        let folder = path.parent().unwrap_or(path);
+        let real_folder = dunce::canonicalize(Path::new(".").join(folder)).map_err(|fault| {
+            error!(InvalidArgument, "cannot follow the path of {}: {fault}", path.display())
+        })?;
+        let real = real_folder.join(path.file_name().unwrap_or_default());
+        let name = as_text(&real)?;
+        if let Some(&known) = self.by_name.get(name) {
+            return Ok(known);
+        }
+
+        // A fault is an error only if the preprocessor comes to the file.
+        let refusal = |fault: &str| format!("#error {fault:?}\n").into_bytes();
+        let (text, is_replaced) = match text {
+            Err(fault) => (refusal(&format!("cannot read this file: {fault}")), true),
+            Ok(text) if text.contains(&0) => {
+                (refusal("this file has NUL bytes, as UTF-16 does; save it as UTF-8"), true)
+            }
+            Ok(text) if text.starts_with(BYTE_ORDER_MARK) => (without_mark(&text).into(), true),
+            Ok(text) => (text, false),
+        };
+        // On Windows, NVRTC opens files by names in the local code page.
+        let is_out_of_reach = cfg!(windows) && !(name.is_ascii() && as_text(path)?.is_ascii());
+        let is_cudas = self.folders.cuda.iter().any(|it| path.starts_with(it));
+        self.add(File {
+            name: name.into(),
+            text: text.into(),
+            in_memory: is_replaced || is_out_of_reach,
+            includes: Vec::new(),
+            folder: folder.into(),
+            origin: if is_cudas { Origin::Cuda } else { Origin::Disk },
+            depth: self.depth,
+        })
+    }
+
+    fn add_text(&mut self, name: &str, text: &'a [u8], origin: Origin) -> Result<usize> {
+        check_size(text.len() as u64)
+            .map_err(|fault| error!(InvalidArgument, "cannot compile {name}: {fault}"))?;
+        self.add(File {
+            name: name.into(),
+            text: without_mark(text).into(),
+            in_memory: true,
+            includes: Vec::new(),
+            folder: Path::new(name).parent().unwrap_or(Path::new("")).into(),
+            origin,
+            depth: self.depth,
+        })
+    }
+
+    fn add(&mut self, file: File<'a>) -> Result<usize> {
+        self.bytes += file.text.len();
+        let excess = if self.files.len() >= MOST_FILES {
+            format!("has more than {MOST_FILES} files")
+        } else if self.bytes > MOST_BYTES {
+            format!("has more than {} MiB of text", MOST_BYTES >> 20)
+        } else if file.depth > DEEPEST_INCLUDE {
+            format!("nests includes more than {DEEPEST_INCLUDE} deep")
+        } else {
+            if file.origin != Origin::Given {
+                self.by_name.insert(file.name.clone(), self.files.len());
+            }
+            self.files.push(file);
+            return Ok(self.files.len() - 1);
+        };
+        Err(error!(InvalidArgument, "with {}, the program {excess}; split it", file.name))
+    }
+}
+
+/// NVRTC takes a byte order mark for a stray token.
+fn without_mark(mut text: &[u8]) -> &[u8] {
+    while let Some(rest) = text.strip_prefix(BYTE_ORDER_MARK) {
+        text = rest;
+    }
+    text
+}

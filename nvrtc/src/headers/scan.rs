@@ -1,0 +1,248 @@
+//! Lists the headers that a text names, without running the preprocessor.
+
+use std::ops::Range;
+
+/// A header's name in an `#include` or a `__has_include`.
+#[derive(Debug)]
+pub(super) struct Mention {
+    pub(super) name: String,
+    pub(super) is_quoted: bool,
+    /// Where an `#include` has the name, with its delimiters. `None` for a `__has_include`.
+    pub(super) span: Option<Range<usize>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Findings {
+    pub(super) mentions: Vec<Mention>,
+    /// Something is included whose name only the preprocessor can tell.
+    pub(super) hides_names: bool,
+    /// It uses `__DATE__` or `__TIME__`.
+    pub(super) tells_time: bool,
+    /// The deepest nesting of brackets.
+    pub(super) depth: usize,
+}
+
+pub(super) fn scan(text: &[u8]) -> Findings {
+    let mut scanner = Scanner { text, at: 0, findings: Findings::default() };
+    let mut depth = 0usize;
+    while let Some(byte) = scanner.next_token_start() {
+        if is_in_word(byte) {
+            scanner.after_word();
+            continue;
+        }
+        scanner.at += 1;
+        match byte {
+            b'#' => scanner.directive(),
+            b'%' if scanner.eat(b":") => scanner.directive(),
+            b'"' | b'\'' => scanner.skip_line_or_literal(byte),
+            b'(' | b'[' | b'{' => depth += 1,
+            b')' | b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        scanner.findings.depth = scanner.findings.depth.max(depth);
+    }
+    scanner.findings
+}
+
+fn is_in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
+}
+
+struct Scanner<'a> {
+    text: &'a [u8],
+    at: usize,
+    findings: Findings,
+}
+
+impl<'a> Scanner<'a> {
+    fn rest(&self) -> &'a [u8] {
+        &self.text[self.at..]
+    }
+
+    fn eat(&mut self, start: &[u8]) -> bool {
+        let is_there = self.rest().starts_with(start);
+        self.at += if is_there { start.len() } else { 0 };
+        is_there
+    }
+
+    fn eat_splice(&mut self) -> bool {
+        self.eat(b"\\\n") || self.eat(b"\\\r\n")
+    }
+
+    fn skip_past(&mut self, end: &[u8]) {
+        let found = memchr::memmem::find(self.rest(), end);
+        self.at = found.map_or(self.text.len(), |offset| self.at + offset + end.len());
+    }
+
+    /// Skips blanks and comments, but not the end of a line.
+    fn next_token_start(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.get(self.at)? {
+                b' ' | b'\t' | b'\x0b' | b'\x0c' => self.at += 1,
+                b'\\' if self.eat_splice() => {}
+                b'/' if self.eat(b"/*") => self.skip_past(b"*/"),
+                b'/' if self.eat(b"//") => self.skip_line_or_literal(b'\n'),
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    /// Stops after `quote`, or before the end of the line, since `#error don't` is allowed.
+    fn skip_line_or_literal(&mut self, quote: u8) {
+        while let Some(&byte) = self.text.get(self.at).filter(|&&byte| byte != b'\n') {
+            if byte == b'\\' && (self.eat_splice() || quote != b'\n' && self.eat_escape(quote)) {
+                continue;
+            }
+            self.at += 1;
+            if byte == quote {
+                return;
+            }
+        }
+    }
+
+    fn eat_escape(&mut self, quote: u8) -> bool {
+        self.eat(b"\\\\") || self.eat(&[b'\\', quote])
+    }
+
+    /// An identifier, or a number with its digit separators.
+    fn word(&mut self) -> &'a [u8] {
+        let rest = self.rest();
+        let is_number = rest.first().is_some_and(u8::is_ascii_digit);
+        let length =
+            rest.iter().take_while(|&&it| is_in_word(it) || is_number && it == b'\'').count();
+        self.at += length;
+        &rest[..length]
+    }
+
+    fn after_word(&mut self) {
+        match self.word() {
+            b"__DATE__" | b"__TIME__" | b"__TIMESTAMP__" => self.findings.tells_time = true,
+            b"R" | b"LR" | b"uR" | b"UR" | b"u8R" if self.eat(b"\"") => {
+                // The language allows a delimiter of 16 characters.
+                if let Some(length) = self.rest().iter().take(17).position(|&it| it == b'(') {
+                    self.skip_past(&[b")", &self.rest()[..length], b"\""].concat());
+                }
+            }
+            b"__has_include_next" => self.findings.hides_names = true,
+            // Libraries wrap it in macros such as `_CCCL_HAS_INCLUDE`.
+            word if (word == b"__has_include" || word.ends_with(b"_HAS_INCLUDE"))
+                && self.next_token_start() == Some(b'(') =>
+            {
+                self.at += 1;
+                self.header_name(false);
+            }
+            _ => {}
+        }
+    }
+
+    fn directive(&mut self) {
+        self.next_token_start();
+        match self.word() {
+            b"include" | b"import" => self.header_name(true),
+            b"include_next" | b"embed" => self.findings.hides_names = true,
+            // The name being defined is no use of it, even if it is `__has_include`.
+            b"define" => {
+                self.next_token_start();
+                self.word();
+            }
+            start if b"include".starts_with(start) && self.eat_splice() => {
+                self.findings.hides_names = true;
+            }
+            _ => {}
+        }
+    }
+
+    fn header_name(&mut self, is_included: bool) {
+        match self.delimited_name() {
+            Some((name, is_quoted)) => {
+                let span = self.at..self.at + name.len() + 2;
+                self.at = span.end;
+                let (name, span) = (name.into(), is_included.then_some(span));
+                self.findings.mentions.push(Mention { name, is_quoted, span });
+            }
+            None => self.findings.hides_names = true,
+        }
+    }
+
+    fn delimited_name(&mut self) -> Option<(&'a str, bool)> {
+        let close = match self.next_token_start()? {
+            b'"' => b'"',
+            b'<' => b'>',
+            _ => return None,
+        };
+        let inside = &self.rest()[1..];
+        // No path is longer, and the bound keeps a line of unclosed names from taking square time.
+        let length = inside.iter().take(4096).position(|&it| it == close || it == b'\n')?;
+        let name = str::from_utf8(&inside[..length]).ok().filter(|_| inside[length] == close)?;
+        Some((name, close == b'"'))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    fn names(text: &str) -> Vec<String> {
+        scan(text.as_bytes()).mentions.into_iter().map(|mention| mention.name).collect()
+    }
+
+    #[test]
+    fn every_spelling_of_an_include_is_found() {
+        for text in [
+            "#include \"a.h\"",
+            "#include<a.h>",
+            " \t# /* why */ include /* two\nlines */ <a.h> // note",
+            "#include \\\r\n \"a.h\"\r\n",
+            "%:include <a.h>",
+            "#error don't\n#include <a.h>",
+            "char q = '\"', *s = \"/*\\\"/*\"; // /*\n#include <a.h>\n/**/",
+            "int n = 1'000; char* s = \"'/*\";\n#include <a.h>\n/**/",
+            "auto s = R\"x()\" /*)x\";\n#include <a.h>\n/**/",
+            "#define __has_include(x) 0\n#if defined(__has_include) && __has_include (<a.h>)",
+        ] {
+            assert_eq!(names(text), ["a.h"], "{text}");
+            assert!(!scan(text.as_bytes()).hides_names, "{text}");
+        }
+    }
+
+    #[test]
+    fn comments_and_strings_include_nothing() {
+        let text =
+            "/*\n#include <a>\n*/ // \\\n#include <b>\nR\"(\n#include <c>\n)\" \"#include <d>\"";
+        assert_eq!(names(text), [""; 0]);
+    }
+
+    #[test]
+    fn names_that_cannot_be_read_are_reported() {
+        for text in [
+            "#include NAME",
+            "#include_next <a.h>",
+            "#inc\\\nlude <a.h>",
+            "#include <a\\\n.h>",
+            "#if __has_include(NAME)",
+        ] {
+            assert!(scan(text.as_bytes()).hides_names, "{text}");
+        }
+    }
+
+    #[test]
+    fn any_text_gives_spans_that_hold_their_names() {
+        let pieces = [
+            "#include", "<", ">", "\"", "'", "R\"", "(", ")", "\\", "\n", "/*", "*/", "//", "é",
+            "1",
+        ];
+        let (mut random, mut spans) = (StdRng::seed_from_u64(1), 0);
+        for _ in 0..20_000 {
+            let text: String =
+                (0..12).map(|_| pieces[random.random_range(..pieces.len())]).collect();
+            for Mention { name, span, .. } in scan(text.as_bytes()).mentions {
+                let span = span.unwrap();
+                assert_eq!(text[span.start + 1..span.end - 1], name);
+                spans += 1;
+            }
+        }
+        assert!(spans > 100, "{spans}");
+    }
+}

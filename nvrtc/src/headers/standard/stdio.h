@@ -1,0 +1,1 @@
+// NVRTC has `printf` built in, and device code has nothing else of this header.

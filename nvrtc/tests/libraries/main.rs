@@ -1,0 +1,64 @@
+//! The real NVRTC, with no GPU.
+
+mod cache;
+mod compiling;
+mod cuda_headers;
+mod includes;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::{error::Error, fs, path::PathBuf, process::ExitCode};
+
+use cutwater_core::ComputeCapability;
+use cutwater_nvrtc::{Program, Target};
+use cutwater_testing::{Library, Need};
+
+const AMPERE: ComputeCapability = ComputeCapability::new(8, 0);
+
+fn main() -> ExitCode {
+    let groups = [compiling::TESTS, includes::TESTS, cache::TESTS];
+    support::run(&[Need::Library(Library::Nvrtc)], &[&groups, cuda_headers::TESTS].concat())
+}
+
+fn ptx(program: Program) -> Result<String, Box<dyn Error>> {
+    Ok(String::from_utf8(program.compile(Target::Ptx(AMPERE))?.as_bytes().into())?)
+}
+
+/// Ends a source whose headers define VALUE.
+const SHOW_VALUE: &str = "\n__device__ int value = VALUE;\n";
+
+/// Reads back what [`SHOW_VALUE`] stored.
+#[track_caller]
+fn value(program: &Program) -> u32 {
+    let ptx = ptx(program.clone()).unwrap_or_else(|error| panic!("{error}"));
+    let (_, rest) = ptx.split_once("value = ").expect(&ptx);
+    rest[..rest.find(';').unwrap()].parse().unwrap()
+}
+
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::Builder::new().prefix("cutwater's tëst, =").tempdir().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// A program whose source is `src/main.cu`, and that searches `first` and `second`.
+    fn program(&self, includes: &str) -> Program {
+        Program::from_file(self.write("src/main.cu", [includes, SHOW_VALUE].concat()))
+            .unwrap()
+            .include_folder(self.path("first/"))
+            .include_folder(self.path("second"))
+            .cache(cutwater_nvrtc::Cache::Off)
+    }
+}
