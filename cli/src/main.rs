@@ -1,5 +1,6 @@
 //! The `cutwater` program.
 
+mod compile;
 mod doctor;
 mod setup;
 
@@ -10,7 +11,7 @@ use std::{
 
 use clap::Parser;
 
-/// Explains this machine's CUDA, and installs what it lacks.
+/// Explains this machine's CUDA, installs what it lacks, and compiles kernels.
 #[derive(Parser)]
 #[command(name = "cutwater", version)]
 enum Command {
@@ -18,12 +19,15 @@ enum Command {
     Doctor(doctor::Options),
     /// Installs NVIDIA's libraries and headers for this user, to fit the driver and the GPU
     Setup(setup::Options),
+    /// Compiles a CUDA C++ file to a .cubin or a .ptx file, with no GPU
+    Compile(compile::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Doctor(options) => doctor::run(&options),
         Command::Setup(options) => setup::run(&options).map(|()| ExitCode::SUCCESS),
+        Command::Compile(options) => compile::run(&options).map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {
         say(format_args!("error: {error:#}"));
