@@ -71,7 +71,10 @@ def main() -> None:
         request = json.loads(line)
         answer: object
         if request["do"] == "versions":
-            answer = {"PyTorch": torch.__version__, "PyTorch's cuDNN": torch.backends.cudnn.version()}
+            answer = {
+                "PyTorch": torch.__version__,
+                "PyTorch's cuDNN": torch.backends.cudnn.version(),
+            }
         elif request["do"] == "prepare":
             work = describe(request["row"], request["sizes"])
             modes = {"PyTorch": Replay.capture(*work, request["repeats"])}

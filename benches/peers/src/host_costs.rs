@@ -144,6 +144,7 @@ impl Theirs {
         launch(&mut kept)?;
         assert_eq!(stream.clone_dtoh(&kept)?, [3.0; LEN]);
         // SAFETY: the new memory is only written.
+        let fresh = || unsafe { stream.alloc(BLOCK) };
         Ok(move || if allocates { launch(&mut fresh()?) } else { launch(&mut kept) })
     }
 
