@@ -162,7 +162,7 @@ impl Program {
 
         let doing = format!("compiling {} for {target}", self.name);
         let outcome = compilation.compile(&doing, &options);
-        let log = compilation.log()?;
+        let log = sources.with_true_names(compilation.log()?);
         let nvrtc = compiler::version()?;
         outcome.map_err(|error| {
             let remedy = remedy::for_log(&log, nvrtc, folders).unwrap_or_default();

@@ -176,4 +176,22 @@ mod tests {
         file.set_modified(SystemTime::now() + SETTLING_TIME).unwrap();
         assert!(!inputs.are_untouched() && inputs.have_same_contents());
     }
+
+    #[test]
+    #[cfg(unix)]
+    fn an_old_file_is_read_again_if_replaced_by_one_of_equal_size_and_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let [old, new] = ["old", "new"].map(|name| {
+            let path = folder.path().join(name);
+            fs::write(&path, name).unwrap();
+            fs::File::open(&path).unwrap().set_modified(UNIX_EPOCH).unwrap();
+            path
+        });
+        let mut inputs = Inputs::default();
+        inputs.read(&old).unwrap().unwrap();
+        inputs.files[0].is_settled = true;
+        assert!(inputs.have_same_contents());
+        fs::rename(new, old).unwrap();
+        assert!(!inputs.have_same_contents());
+    }
 }

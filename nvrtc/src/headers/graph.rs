@@ -11,6 +11,7 @@ use cutwater_core::{Result, error};
 
 use super::{
     Folders, STAND_INS, as_text, check_size,
+    handover::is_out_of_reach,
     scan::{Mention, scan},
     tidy,
 };
@@ -124,8 +125,12 @@ impl<'a> Graph<'a> {
             }
         }
         for mention in findings.mentions {
-            if let (Some(target), Some(span)) = (self.resolve(index, &mention)?, mention.span) {
-                self.files[index].includes.push(Include { spelling: mention.name, span, target });
+            // NVRTC 11's `__has_include` sees only the disk, so it is left to look there if it can.
+            if let Some(target) = self.resolve(index, &mention)?
+                && (mention.is_included || is_out_of_reach(&self.files[target].name))
+            {
+                let Mention { name: spelling, span, .. } = mention;
+                self.files[index].includes.push(Include { spelling, span, target });
             }
         }
         Ok(())
@@ -197,7 +202,9 @@ impl<'a> Graph<'a> {
         })?;
         let real = real_folder.join(path.file_name().unwrap_or_default());
         let name = as_text(&real)?;
+        let needs_memory = is_out_of_reach(name) || is_out_of_reach(as_text(path)?);
         if let Some(&known) = self.by_name.get(name) {
+            self.files[known].in_memory |= needs_memory;
             return Ok(known);
         }
 
@@ -208,16 +215,13 @@ impl<'a> Graph<'a> {
             Ok(text) if text.contains(&0) => {
                 (refusal("this file has NUL bytes, as UTF-16 does; save it as UTF-8"), true)
             }
-            Ok(text) if text.starts_with(BYTE_ORDER_MARK) => (without_mark(&text).into(), true),
-            Ok(text) => (text, false),
+            Ok(text) => mended(&text).map_or((text, false), |mended| (mended, true)),
         };
-        // On Windows, NVRTC opens files by names in the local code page.
-        let is_out_of_reach = cfg!(windows) && !(name.is_ascii() && as_text(path)?.is_ascii());
         let is_cudas = self.folders.cuda.iter().any(|it| path.starts_with(it));
         self.add(File {
             name: name.into(),
             text: text.into(),
-            in_memory: is_replaced || is_out_of_reach,
+            in_memory: is_replaced || needs_memory,
             includes: Vec::new(),
             folder: folder.into(),
             origin: if is_cudas { Origin::Cuda } else { Origin::Disk },
@@ -230,7 +234,7 @@ impl<'a> Graph<'a> {
             .map_err(|fault| error!(InvalidArgument, "cannot compile {name}: {fault}"))?;
         self.add(File {
             name: name.into(),
-            text: without_mark(text).into(),
+            text: mended(text).map_or(text.into(), Cow::Owned),
             in_memory: true,
             includes: Vec::new(),
             folder: Path::new(name).parent().unwrap_or(Path::new("")).into(),
@@ -258,10 +262,16 @@ impl<'a> Graph<'a> {
     }
 }
 
-/// NVRTC takes a byte order mark for a stray token.
-fn without_mark(mut text: &[u8]) -> &[u8] {
-    while let Some(rest) = text.strip_prefix(BYTE_ORDER_MARK) {
-        text = rest;
+/// `None` if NVRTC reads `text` as other compilers do. It takes a byte order mark for a stray token,
+/// and lets a comment run on past a lone carriage return.
+fn mended(text: &[u8]) -> Option<Vec<u8>> {
+    let mut rest = text;
+    while let Some(after) = rest.strip_prefix(BYTE_ORDER_MARK) {
+        rest = after;
     }
-    text
+    let mut mended = (rest.len() < text.len()).then(|| rest.to_vec());
+    for at in memchr::memchr_iter(b'\r', rest).filter(|at| rest.get(at + 1) != Some(&b'\n')) {
+        mended.get_or_insert_with(|| rest.to_vec())[at] = b'\n';
+    }
+    mended
 }

@@ -4,7 +4,7 @@
 //! `#include` is respelled where it must reach such a header by another name, or a file that one
 //! would hide. The file that holds it then goes to memory too. All others are left to NVRTC.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, mem};
 
 use cutwater_core::{Result, error};
 
@@ -15,9 +15,35 @@ use crate::compiler::Text;
 pub(crate) struct Sources {
     pub(crate) main: Text,
     pub(crate) headers: Vec<Text>,
+    /// Each with the name that it stands for.
+    aliases: Vec<(String, String)>,
+}
+
+impl Sources {
+    /// Puts the files' own names into NVRTC's log.
+    pub(crate) fn with_true_names(&self, log: String) -> String {
+        self.aliases.iter().fold(log, |log, (alias, name)| log.replace(alias, name))
+    }
+}
+
+/// On Windows, NVRTC garbles a name that is not ASCII, and then finds it neither on disk nor in
+/// memory. Such a file goes to memory under an alias.
+pub(super) fn is_out_of_reach(name: &str) -> bool {
+    cfg!(windows) && !name.is_ascii()
+}
+
+fn alias(name: &str) -> String {
+    name.bytes()
+        .map(|it| if it.is_ascii() { char::from(it).into() } else { format!("%{it:X}") })
+        .collect()
 }
 
 pub(super) fn prepare(mut files: Vec<File<'_>>) -> Result<Sources> {
+    let mut aliases = Vec::new();
+    for file in files.iter_mut().filter(|file| is_out_of_reach(&file.name)) {
+        let alias = alias(&file.name);
+        aliases.push((alias.clone(), mem::replace(&mut file.name, alias)));
+    }
     let headers = files[1..].iter().filter(|file| file.in_memory);
     let mut names: HashSet<_> = headers.map(|file| file.name.clone()).collect();
     let mut is_settled = false;
@@ -35,7 +61,7 @@ pub(super) fn prepare(mut files: Vec<File<'_>>) -> Result<Sources> {
     }
     let text = |file: &File<'_>| Text::new(&file.name, respelled(file, &files, &names)?);
     let headers = files[1..].iter().filter(|file| file.in_memory).map(text);
-    Ok(Sources { main: text(&files[0])?, headers: headers.collect::<Result<_>>()? })
+    Ok(Sources { main: text(&files[0])?, headers: headers.collect::<Result<_>>()?, aliases })
 }
 
 fn goes_astray(include: &Include, files: &[File<'_>], in_memory: &HashSet<String>) -> bool {

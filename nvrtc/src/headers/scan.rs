@@ -7,8 +7,10 @@ use std::ops::Range;
 pub(super) struct Mention {
     pub(super) name: String,
     pub(super) is_quoted: bool,
-    /// Where an `#include` has the name, with its delimiters. `None` for a `__has_include`.
-    pub(super) span: Option<Range<usize>>,
+    /// False for a `__has_include`.
+    pub(super) is_included: bool,
+    /// Where the name is, with its delimiters.
+    pub(super) span: Range<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -157,8 +159,12 @@ impl<'a> Scanner<'a> {
             Some((name, is_quoted)) => {
                 let span = self.at..self.at + name.len() + 2;
                 self.at = span.end;
-                let (name, span) = (name.into(), is_included.then_some(span));
-                self.findings.mentions.push(Mention { name, is_quoted, span });
+                self.findings.mentions.push(Mention {
+                    name: name.into(),
+                    is_quoted,
+                    is_included,
+                    span,
+                });
             }
             None => self.findings.hides_names = true,
         }
@@ -238,7 +244,6 @@ mod tests {
             let text: String =
                 (0..12).map(|_| pieces[random.random_range(..pieces.len())]).collect();
             for Mention { name, span, .. } in scan(text.as_bytes()).mentions {
-                let span = span.unwrap();
                 assert_eq!(text[span.start + 1..span.end - 1], name);
                 spans += 1;
             }

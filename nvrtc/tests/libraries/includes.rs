@@ -19,6 +19,8 @@ pub(crate) const TESTS: Group<'_> = (
         the_search_goes_through_memory_neighbours_folders_and_stand_ins,
         a_file_may_share_its_name_with_a_stand_in,
         included_files_from_windows_compile_like_clean_ones,
+        a_lone_carriage_return_ends_a_line,
+        names_need_not_be_ascii,
         an_error_in_a_header_names_its_file_and_line,
         a_file_that_cannot_be_compiled_matters_only_if_it_is_reached,
         a_missing_header_comes_with_a_remedy,
@@ -77,6 +79,28 @@ fn included_files_from_windows_compile_like_clean_ones() -> Outcome {
     folder.write("first/lib/c.h", b"// Gr\xf6\xdfe\r\n#define VALUE A + B + 3\r\n");
     let includes = "#include \"common.h\"\n#include <lib/all.h>\n#include <lib/common.h>\n";
     assert_eq!(value(&folder.program(&windows(includes))), 123);
+    Ok(())
+}
+
+fn a_lone_carriage_return_ends_a_line() -> Outcome {
+    let folder = Folder::new();
+    folder.write("src/a.h", "// One\r#define A \\\r 20\r");
+    assert_eq!(value(&folder.program("// Two\r#include \"a.h\"\r#define VALUE A + 1")), 21);
+    Ok(())
+}
+
+fn names_need_not_be_ascii() -> Outcome {
+    let folder = Folder::named("José 山");
+    folder.write("first/maß.h", "#include \"../src/b.h\"\n#warning here\n#define VALUE A + B");
+    folder.write("src/b.h", "#define B 2");
+    let program = folder.program("#include <ä.h>\n#include <maß.h>").header("ä.h", "#define A 30");
+    assert_eq!(value(&program), 32);
+    let compiled = program.compile(Target::Cubin(AMPERE))?;
+    assert!(
+        ["José 山", "maß.h(2)"].iter().all(|it| compiled.log().contains(it)),
+        "{}",
+        compiled.log()
+    );
     Ok(())
 }
 

@@ -39,7 +39,11 @@ struct Folder(tempfile::TempDir);
 
 impl Folder {
     fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("cutwater's tëst, =").tempdir().unwrap())
+        Self::named("cutwater's test, =")
+    }
+
+    fn named(prefix: &str) -> Self {
+        Self(tempfile::Builder::new().prefix(prefix).tempdir().unwrap())
     }
 
     fn path(&self, name: &str) -> PathBuf {
