@@ -6,9 +6,6 @@ use anyhow::Result;
 
 use crate::{downloads, process};
 
-/// CUDA 13's libraries, in releases that exist for Windows and aarch64 too.
-const PORTABLE: [&str; 3] =
-    ["nvidia-cuda-nvrtc==13.0.88", "nvidia-cublas==13.1.1.3", "nvidia-cudnn-cu13==9.19.1.2"];
 const PIP_INSTALL: [&str; 5] =
     ["install", "--quiet", "--no-deps", "--no-compile", "--only-binary=:all:"];
 
@@ -47,6 +44,27 @@ impl Generation {
         }
     }
 
+    /// The libraries alone, in releases that exist for Windows too, and with CUDA 13 for aarch64.
+    fn foreign_requirements(self) -> [&'static str; 3] {
+        match self {
+            Self::Cu11 => [
+                "nvidia-cuda-nvrtc-cu11==11.8.89",
+                "nvidia-cublas-cu11==11.11.3.6",
+                "nvidia-cudnn-cu11==8.9.5.29",
+            ],
+            Self::Cu12 => [
+                "nvidia-cuda-nvrtc-cu12==12.9.86",
+                "nvidia-cublas-cu12==12.9.2.10",
+                "nvidia-cudnn-cu12==9.29.0.40",
+            ],
+            Self::Cu13 => [
+                "nvidia-cuda-nvrtc==13.0.88",
+                "nvidia-cublas==13.1.1.3",
+                "nvidia-cudnn-cu13==9.19.1.2",
+            ],
+        }
+    }
+
     fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -67,21 +85,22 @@ impl Generation {
             process::quietly(python("pip").arg("--python").arg(venv).args(PIP_INSTALL).args(pins))
         })
     }
-}
 
-/// Installs CUDA 13 for another platform, named by its wheel tags, and returns the folder. The
-/// wheels go to `site_packages` inside it.
-pub(crate) fn install_foreign(name: &str, tags: &[&str], site_packages: &str) -> Result<PathBuf> {
-    downloads::folder(name, &[&PORTABLE, tags, &[site_packages]].concat(), |folder| {
-        process::quietly(
-            python("pip")
-                .args(PIP_INSTALL)
-                .args(tags.iter().flat_map(|tag| ["--platform", tag]))
-                .arg("--target")
-                .arg(folder.join(site_packages))
-                .args(PORTABLE),
-        )
-    })
+    /// The libraries of the platform with these wheel `tags`, in a folder that has them where that
+    /// platform's virtual environments have their `site_packages`.
+    pub(crate) fn install_foreign(self, tags: &[&str], site_packages: &str) -> Result<PathBuf> {
+        let pins = self.foreign_requirements();
+        downloads::folder(&format!("{}-{}", tags[0], self.name()), &pins, |folder| {
+            process::quietly(
+                python("pip")
+                    .args(PIP_INSTALL)
+                    .args(tags.iter().flat_map(|tag| ["--platform", tag]))
+                    .arg("--target")
+                    .arg(folder.join(site_packages))
+                    .args(pins),
+            )
+        })
+    }
 }
 
 fn python(module: &str) -> Command {

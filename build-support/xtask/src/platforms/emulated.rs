@@ -5,27 +5,33 @@ use std::{ffi::OsStr, path::Path, process::Command};
 use anyhow::Result;
 
 use super::{debian, require_libraries_from, toolchain};
-use crate::{downloads, process, wheels};
+use crate::{downloads, process, wheels::Generation};
 
 /// These start cargo, which an emulated program cannot do.
 const LEFT_OUT: [&str; 1] = ["misuse_does_not_compile"];
 const MINGW: &str = "x86_64-w64-mingw32-gcc";
 
 pub(super) fn test_windows() -> Result<()> {
-    let venv = wheels::install_foreign("windows-cu13", &["win_amd64"], "Lib/site-packages")?;
     let prefix = downloads::folder("wine", &[include_str!("process_prng.c")], make_wine_prefix)?;
-    let venv =
-        process::output(in_wine(&prefix, &mut process::command("winepath")).arg("-w").arg(venv))?;
-    let mut cargo = toolchain::cargo("test", "x86_64-pc-windows-gnu")?;
-    in_wine(&prefix, &mut cargo)
-        .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER", MINGW)
-        .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
-    test(&mut cargo, venv.trim_end())
+    let libraries = &["--test", "libraries"][..];
+    for (generation, targets) in
+        [(Generation::Cu13, &[][..]), (Generation::Cu12, libraries), (Generation::Cu11, libraries)]
+    {
+        let venv = generation.install_foreign(&["win_amd64"], "Lib/site-packages")?;
+        let mut translate = process::command("winepath");
+        let venv = process::output(in_wine(&prefix, &mut translate).arg("--windows").arg(venv))?;
+        let mut cargo = toolchain::cargo("test", "x86_64-pc-windows-gnu")?;
+        in_wine(&prefix, &mut cargo)
+            .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER", MINGW)
+            .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
+        test(cargo.args(targets), venv.trim_end())?;
+    }
+    Ok(())
 }
 
 pub(super) fn test_aarch64() -> Result<()> {
     let tags = ["manylinux_2_27_aarch64", "manylinux2014_aarch64"];
-    let venv = wheels::install_foreign("aarch64-cu13", &tags, "lib/python3.11/site-packages")?;
+    let venv = Generation::Cu13.install_foreign(&tags, "lib/python3.11/site-packages")?;
     // What NVIDIA's libraries expect of any system.
     let packages = ["libc6", "libgcc-s1", "libstdc++6", "zlib1g"];
     let system = debian::unpack("aarch64-system", "arm64", &packages)?;
@@ -33,7 +39,9 @@ pub(super) fn test_aarch64() -> Result<()> {
     cargo
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", "qemu-aarch64")
-        .env("QEMU_LD_PREFIX", system);
+        .env("QEMU_LD_PREFIX", system)
+        // Unoptimised, the randomised tests take many minutes. Assertions stay on.
+        .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1");
     test(&mut cargo, venv)
 }
 

@@ -14,7 +14,6 @@ pub(super) fn test() -> Result<()> {
     conda::unpack("driver-stub", "cuda-driver-dev_linux-64==13.2.75")?;
     for generation in Generation::value_variants() {
         let venv = generation.install_in_venv()?;
-        eprintln!("The libraries of {}", venv.display());
         let mut libraries = process::cargo();
         libraries.args(["test", "--no-fail-fast", "--test", "libraries"]);
         process::visibly(require_libraries_from(venv, &mut libraries))?;

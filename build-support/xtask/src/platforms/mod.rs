@@ -75,6 +75,7 @@ fn clippy(target: &str) -> Result<()> {
 /// Leaves `VIRTUAL_ENV` as the first place that the tests search, and makes a library that does
 /// not load a failure.
 fn require_libraries_from(venv: impl AsRef<OsStr>, tests: &mut Command) -> &mut Command {
+    eprintln!("With the libraries of {}", venv.as_ref().display());
     for (name, _) in env::vars_os() {
         let prefixes = ["CUTWATER_", "CUDA_", "CUDNN_", "NVHPC_"];
         if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
