@@ -10,6 +10,8 @@ use crate::{installs::Installs, sources};
 /// The functions that an old release may lack, each with the test of its fallback or its error.
 const ALLOWED_ABSENCES: &[(&str, &str, &str)] = &[
     ("cuFuncGetParamInfo", OLD_DRIVER_TESTS, "memory_and_launches_fall_back"),
+    ("cuLaunchKernelEx", OLD_DRIVER_TESTS, "clusters_and_dependent_launches_name_what_they_lack"),
+    ("cuTensorMapEncodeTiled", OLD_DRIVER_TESTS, "tensor_maps_name_what_they_lack"),
     (
         "cudnnGetLastErrorString",
         "cudnn/src/status.rs",
