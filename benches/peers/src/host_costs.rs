@@ -1,20 +1,18 @@
 //! What the host pays to launch and to allocate, by the wall clock over batches of calls.
 
-use std::{hint::black_box, ptr, sync::Arc, time::Instant};
+use std::{cell::RefCell, hint::black_box, ptr, sync::Arc, time::Instant};
 
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
-use cutwater::{Grid, Kernel, Stream, nvrtc::Program, sys};
+use cutwater::{Buffer, Grid, Kernel, Stream, nvrtc::Program, sys};
 
 use crate::{
     Timings,
     raw_graph::{RawGraph, check},
-    report::{Outcome, Side, in_turns},
+    report::{Outcome, Side, in_many_turns},
 };
 
 pub(crate) const SOURCE: &str = include_str!("../../../examples/vecadd.cu");
 const BATCH: u32 = 200;
-/// Batches per turn, since one is short against the noise of a host.
-const BATCHES: usize = 9;
 /// The elements that a launch adds.
 const LEN: usize = 256;
 /// The elements of an allocation: 1 MiB.
@@ -29,75 +27,68 @@ fn batched<'a>(
     mut call: impl FnMut() -> Outcome + 'a,
 ) -> Side<'a> {
     Side::new(name, move || {
-        let mut times = [0.0; BATCHES];
-        for time in &mut times {
-            let start = Instant::now();
-            (0..BATCH).try_for_each(|_| call())?;
-            *time = start.elapsed().as_secs_f64() / f64::from(BATCH);
-            drain()?;
-        }
-        Ok(*times.select_nth_unstable_by(BATCHES / 2, f64::total_cmp).1)
+        let start = Instant::now();
+        (0..BATCH).try_for_each(|_| call())?;
+        let seconds = start.elapsed().as_secs_f64() / f64::from(BATCH);
+        drain().map(|()| seconds)
     })
 }
 
+/// Every side of ours uses the same buffers, since a kernel's time depends on their addresses.
 struct Ours {
     stream: Stream,
     add: Kernel,
+    inputs: [Buffer<f32>; 2],
+    sum: RefCell<Buffer<f32>>,
 }
 
 impl Ours {
     fn new(stream: &Stream) -> Outcome<Self> {
-        Ok(Self {
+        let ours = Self {
             stream: stream.clone(),
             add: Program::new(SOURCE).load(&stream.device())?.kernel("add")?,
-        })
+            inputs: [stream.upload(&[1f32; LEN])?, stream.upload(&[2f32; LEN])?],
+            sum: RefCell::new(stream.zeros(LEN)?),
+        };
+        ours.launch(false)?;
+        assert_eq!(stream.download(&ours.sum.borrow())?, [3.0; LEN]);
+        Ok(ours)
     }
 
     fn side<'a>(&'a self, name: &str, call: impl FnMut() -> Outcome + 'a) -> Side<'a> {
         batched(name, || Ok(self.stream.synchronize()?), call)
     }
 
-    /// Launches into the output that it owns, or into a new one each time.
-    fn launcher(&self, allocates: bool) -> Outcome<impl FnMut() -> cutwater::Result<()>> {
-        let stream = &self.stream;
-        let (a, b, mut kept) =
-            (stream.upload(&[1f32; LEN])?, stream.upload(&[2f32; LEN])?, stream.zeros::<f32>(LEN)?);
+    /// Launches into the output that it owns, or into a new one.
+    fn launch(&self, allocates: bool) -> cutwater::Result<()> {
+        let ([a, b], grid) = (&self.inputs, Grid::covering(LEN));
         // SAFETY: the kernel touches `LEN` elements of each buffer, and writes only the first.
-        let launch = move |sum: &mut cutwater::Buffer<f32>| unsafe {
-            stream.launch(&self.add, Grid::covering(LEN), (sum, &a, &b, LEN))
+        let launch = |sum: &mut Buffer<f32>| unsafe {
+            self.stream.launch(&self.add, grid, (sum, a, b, LEN))
         };
-        launch(&mut kept)?;
-        assert_eq!(stream.download(&kept)?, [3.0; LEN]);
-        Ok(move || if allocates { launch(&mut stream.alloc(BLOCK)?) } else { launch(&mut kept) })
+        if allocates {
+            launch(&mut self.stream.alloc(BLOCK)?)
+        } else {
+            launch(&mut self.sum.borrow_mut())
+        }
     }
 
     /// The same launch with nothing around it.
-    fn bare_launcher(&self) -> Outcome<impl FnMut() -> Outcome> {
-        let buffers =
-            [self.stream.zeros::<f32>(LEN)?, self.stream.zeros(LEN)?, self.stream.zeros(LEN)?];
-        let mut values =
-            [buffers[0].as_raw(), buffers[1].as_raw(), buffers[2].as_raw(), LEN as u64];
-        let (function, stream) = (self.add.as_raw(), self.stream.as_raw());
-        Ok(move || {
-            let _alive = &buffers;
-            let mut arguments = values.each_mut().map(|value| ptr::from_mut(value).cast());
-            // SAFETY: as in `launcher`, on the buffers' own stream, whose context is current.
+    fn bare_launcher(&self) -> impl FnMut() -> Outcome {
+        let [a, b] = &self.inputs;
+        let mut values = [self.sum.borrow().as_raw(), a.as_raw(), b.as_raw(), LEN as u64];
+        let (function, stream, no_extra) =
+            (self.add.as_raw(), self.stream.as_raw(), ptr::null_mut());
+        move || {
+            let mut pointers = values.each_mut().map(|value| ptr::from_mut(value).cast());
+            let (threads, arguments) = (LEN as u32, pointers.as_mut_ptr());
+            // SAFETY: as in `launch`, on the buffers' own stream, whose context is current.
             check(unsafe {
                 sys::cuLaunchKernel(
-                    function,
-                    1,
-                    1,
-                    1,
-                    LEN as u32,
-                    1,
-                    1,
-                    0,
-                    stream,
-                    arguments.as_mut_ptr(),
-                    ptr::null_mut(),
+                    function, 1, 1, 1, threads, 1, 1, 0, stream, arguments, no_extra,
                 )
             })
-        })
+        }
     }
 }
 
@@ -157,10 +148,9 @@ impl Theirs {
 
 pub(crate) fn launch_raw(stream: &Stream) -> Outcome<Timings> {
     let ours = Ours::new(stream)?;
-    let mut launch = ours.launcher(false)?;
-    in_turns(vec![
-        ours.side("cutwater", move || Ok(launch()?)),
-        ours.side("cuLaunchKernel", ours.bare_launcher()?),
+    in_many_turns(vec![
+        ours.side("cutwater", || Ok(ours.launch(false)?)),
+        ours.side("cuLaunchKernel", ours.bare_launcher()),
     ])
 }
 
@@ -174,9 +164,8 @@ pub(crate) fn eager(stream: &Stream) -> Outcome<Timings> {
 
 fn launch_beside_cudarc(stream: &Stream, allocates: bool) -> Outcome<Timings> {
     let (ours, safe, unchecked) = (Ours::new(stream)?, Theirs::new(true)?, Theirs::new(false)?);
-    let mut launch = ours.launcher(allocates)?;
-    in_turns(vec![
-        ours.side("cutwater", move || Ok(launch()?)),
+    in_many_turns(vec![
+        ours.side("cutwater", || Ok(ours.launch(allocates)?)),
         safe.side("cudarc", safe.launcher(allocates)?),
         unchecked.side("cudarc, safety off", unchecked.launcher(allocates)?).for_comparison(),
     ])
@@ -186,7 +175,7 @@ pub(crate) fn alloc(stream: &Stream) -> Outcome<Timings> {
     let (ours, safe, unchecked) = (Ours::new(stream)?, Theirs::new(true)?, Theirs::new(false)?);
     // Like any program, each side holds some memory; an empty pool would be given back at each wait.
     let _held = (unchecked.stream.alloc_zeros::<f32>(LEN)?, stream.zeros::<f32>(LEN)?);
-    in_turns(vec![
+    in_many_turns(vec![
         ours.side("cutwater", || Ok(black_box(stream.alloc::<f32>(BLOCK)).map(drop)?)),
         unchecked.side("cudarc, safety off", || unchecked.allocate()),
         safe.side("cudarc", || safe.allocate()).for_comparison(),
@@ -195,19 +184,18 @@ pub(crate) fn alloc(stream: &Stream) -> Outcome<Timings> {
 
 /// The time per kernel from the call to the end of the work, which counts host and device alike.
 pub(crate) fn replay(stream: &Stream) -> Outcome<Timings> {
-    const REPLAYS: u32 = 20;
+    const REPLAYS: u32 = 10;
     let ours = Ours::new(stream)?;
-    let mut launch = ours.launcher(false)?;
-    let (graph, ()) = stream.capture(|| (0..BATCH).try_for_each(|_| launch()))?;
-    // SAFETY: the closure owns its buffers, and only launches on this stream.
-    let bare = unsafe { RawGraph::capture(stream.as_raw(), BATCH, ours.bare_launcher()?) }?;
+    let (graph, ()) = stream.capture(|| (0..BATCH).try_for_each(|_| ours.launch(false)))?;
+    // SAFETY: `ours` outlives the graph, and the closure only launches on this stream.
+    let bare = unsafe { RawGraph::capture(stream.as_raw(), BATCH, ours.bare_launcher()) }?;
     let time = |replay: &dyn Fn() -> Outcome| {
         let start = Instant::now();
         (0..REPLAYS).try_for_each(|_| replay())?;
         stream.synchronize()?;
         Ok(start.elapsed().as_secs_f64() / f64::from(REPLAYS * BATCH))
     };
-    in_turns(vec![
+    in_many_turns(vec![
         Side::new("cutwater", || time(&|| Ok(stream.replay(&graph)?))),
         Side::new("cuGraphLaunch", || time(&|| bare.launch(stream))),
     ])

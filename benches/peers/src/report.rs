@@ -45,6 +45,11 @@ pub(crate) fn in_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
     medians(sides, 3, 21)
 }
 
+/// For sides that take a millisecond a turn, which is short against the noise of a host.
+pub(crate) fn in_many_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
+    medians(sides, 20, 401)
+}
+
 /// For sides that take a second a turn.
 pub(crate) fn in_few_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
     medians(sides, 1, 5)

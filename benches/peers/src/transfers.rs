@@ -7,7 +7,7 @@ use cutwater::Stream;
 
 use crate::{
     Timings,
-    report::{Outcome, Side, in_turns},
+    report::{Outcome, Side, in_many_turns, in_turns},
 };
 
 pub(crate) const LARGE: usize = 1 << 30;
@@ -69,7 +69,8 @@ fn compare(stream: &Stream, bytes: usize, is_upload: bool) -> Outcome<Timings> {
         false => stream.download_pinned(&ours.borrow(), &mut pinned, ..),
     };
     let wait = || Ok(stream.synchronize()?);
-    in_turns(vec![
+    let measure = if bytes == SMALL { in_many_turns } else { in_turns };
+    measure(vec![
         timed("cutwater", copies, || Ok(plain()?), wait),
         timed("cudarc", copies, || Ok(cudarc()?), || Ok(peer.synchronize()?)),
         timed("cutwater, pinned", copies, || Ok(direct()?), wait).for_comparison(),

@@ -1,6 +1,7 @@
 //! Graphs: work that is captured once and replayed many times.
 #![allow(unsafe_code)]
 
+mod open_captures;
 pub(crate) mod recording;
 
 use std::{fmt, ptr, sync::Arc};
@@ -12,6 +13,7 @@ use crate::{
     order::{Resource, Usage},
     sys::CUgraphExec_st,
 };
+pub(crate) use open_captures::drop_between_captures;
 use recording::Recording;
 
 /// Work that [`Stream::capture`] recorded, and that [`Stream::replay`] queues in one call.

@@ -9,6 +9,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use super::open_captures::OpenCapture;
 use crate::{
     Result, Stream,
     context::Context,
@@ -87,6 +88,7 @@ impl Recording {
                 "a thread that is ending cannot capture; capture earlier"
             ));
         }
+        let _open = OpenCapture::new(stream.0.lane.context);
         RECORDING.set(Some(Self::begin(stream.0.lane)?));
         let _end_on_unwind = EndOnUnwind;
         let returned = Mode::Capturing.during(step);

@@ -16,7 +16,8 @@ use crate::{
     sys::{CUdevice, CUdeviceptr},
 };
 
-/// The cache may lift the total this far above the peak in use, or by an eighth if that is more.
+/// The cache may lift the blocks of its sizes this far above their peak in use, or by an eighth if
+/// that is more.
 const LEAST_HEADROOM: usize = 64 << 20;
 
 /// Device memory in bytes, from [`Device::memory_stats`].
@@ -42,23 +43,57 @@ pub(crate) struct Block {
 
 pub(crate) struct Allocator {
     supply: Supply,
-    /// No rounding, cache or pool, so that compute-sanitizer sees every overrun.
-    exact: bool,
+    /// 0 for no rounding, cache or pool, so that compute-sanitizer sees every overrun.
+    largest_cached: usize,
     accounts: Mutex<Accounts>,
 }
 
-struct Accounts {
-    cache: Cache,
+#[derive(Default)]
+struct Gauge {
     in_use: usize,
     peak: usize,
-    limit: usize,
+}
+
+#[derive(Default)]
+struct Accounts {
+    cache: Cache,
+    all: Gauge,
+    /// The blocks that have a size class.
+    cacheable: Gauge,
+    limit: Option<usize>,
 }
 
 impl Accounts {
-    /// How many bytes may stay cached.
-    fn cache_budget(&self) -> usize {
-        let peak = self.peak.max(self.in_use);
-        (peak + (peak / 8).max(LEAST_HEADROOM)).min(self.limit).saturating_sub(self.in_use)
+    #[inline]
+    fn book(&mut self, block: &Block) {
+        self.all.in_use += block.bytes;
+        self.cacheable.in_use += block.class.map_or(0, |_| block.bytes);
+    }
+
+    #[inline]
+    fn unbook(&mut self, block: &Block) {
+        self.all.in_use -= block.bytes;
+        self.cacheable.in_use -= block.class.map_or(0, |_| block.bytes);
+    }
+
+    #[inline]
+    fn note_peaks(&mut self) {
+        for gauge in [&mut self.all, &mut self.cacheable] {
+            gauge.peak = gauge.peak.max(gauge.in_use);
+        }
+    }
+
+    /// How many more bytes the limit allows, for buffers and the cache together.
+    #[inline]
+    fn room(&self) -> usize {
+        self.limit.unwrap_or(usize::MAX).saturating_sub(self.all.in_use)
+    }
+
+    /// Takes out of the cache what it may not keep.
+    fn shrink_cache(&mut self) -> Vec<(usize, CUdeviceptr)> {
+        let Gauge { in_use, peak } = self.cacheable;
+        let budget = peak.saturating_sub(in_use) + (peak / 8).max(LEAST_HEADROOM);
+        self.cache.shrink_to(budget.min(self.room()))
     }
 }
 
@@ -68,71 +103,78 @@ impl Allocator {
         let setting = env::var_os("CUTWATER_ALLOCATOR").unwrap_or_default();
         let exact = wants_exact(&setting.to_string_lossy())?;
         let supply = if exact { Supply::Plain } else { Supply::best_for(device)? };
-        let accounts = Accounts { cache: Cache::default(), in_use: 0, peak: 0, limit: usize::MAX };
-        Ok(Self { supply, exact, accounts: Mutex::new(accounts) })
+        let largest_cached = match supply {
+            _ if exact => 0,
+            // A pool is quick beside any work on a large block, and a cached one would pin its chunk.
+            Supply::Pools(_) => supply::LARGEST_SMALL,
+            // Here each free would wait for the GPU.
+            Supply::Plain => usize::MAX,
+        };
+        Ok(Self { supply, largest_cached, accounts: Mutex::default() })
     }
 
     pub(crate) fn is_exact(&self) -> bool {
-        self.exact
+        self.largest_cached == 0
     }
 
     /// At least `bytes`, which is not 0, ready in the order of `queue`.
     #[inline]
     pub(crate) fn allocate(&self, queue: &Queue, bytes: usize) -> Result<Block> {
-        let class = SizeClass::fitting(bytes).filter(|_| !self.exact);
-        let bytes = class.map_or(bytes, SizeClass::bytes);
+        let class = SizeClass::fitting(bytes).filter(|_| bytes <= self.largest_cached);
+        let block = Block { address: 0, bytes: class.map_or(bytes, SizeClass::bytes), class };
         if let Some(class) = class {
             let mut accounts = lock(&self.accounts);
             if let Some(address) = accounts.cache.take(queue.lane.index, class) {
-                accounts.in_use += bytes;
-                accounts.peak = accounts.peak.max(accounts.in_use);
-                return Ok(Block { address, bytes, class: Some(class) });
+                accounts.book(&block);
+                accounts.note_peaks();
+                return Ok(Block { address, ..block });
             }
         }
-        self.take_from_driver(queue, bytes).map(|address| Block { address, bytes, class })
+        self.take_from_driver(queue, &block).map(|address| Block { address, ..block })
     }
 
-    fn take_from_driver(&self, queue: &Queue, bytes: usize) -> Result<CUdeviceptr> {
-        let context = queue.lane.context;
+    fn take_from_driver(&self, queue: &Queue, block: &Block) -> Result<CUdeviceptr> {
+        let (context, bytes) = (queue.lane.context, block.bytes);
         let _current = context.enter()?;
         let evicted = {
             let mut accounts = lock(&self.accounts);
-            let room = accounts.limit.min(context.properties.total_memory);
-            if bytes > room.saturating_sub(accounts.in_use) {
+            if bytes > accounts.room().min(context.properties.total_memory) {
                 drop(accounts);
                 return Err(self.out_of_memory(context, bytes, None));
             }
             // Booked before the driver is asked, so that racing threads cannot pass the limit.
-            accounts.in_use += bytes;
-            let budget = accounts.cache_budget();
-            accounts.cache.shrink_to(budget)
+            accounts.book(block);
+            accounts.shrink_cache()
         };
         let is_full = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
         let mut taken = self.evict(context, evicted).and_then(|()| self.supply.take(queue, bytes));
         if taken.as_ref().is_err_and(is_full) {
             taken = self.trim(context).and_then(|()| self.supply.take(queue, bytes));
         }
-        let mut accounts = lock(&self.accounts);
         let error = match taken {
             Ok(address) => {
-                accounts.peak = accounts.peak.max(accounts.in_use);
+                lock(&self.accounts).note_peaks();
                 return Ok(address);
             }
             Err(error) => error,
         };
-        accounts.in_use -= bytes;
-        drop(accounts);
-        Err(if is_full(&error) { self.out_of_memory(context, bytes, Some(error)) } else { error })
+        lock(&self.accounts).unbook(block);
+        if !is_full(&error) {
+            return Err(error);
+        }
+        // A pool that fails keeps all that it could get, which is the whole GPU.
+        self.supply.trim()?;
+        Err(self.out_of_memory(context, bytes, Some(error)))
     }
 
     /// Takes `block` back. `users` knows every use of it.
     #[inline]
     pub(crate) fn free(&self, block: Block, users: &mut Tracker) -> Result<()> {
         let mut accounts = lock(&self.accounts);
-        accounts.in_use -= block.bytes;
+        accounts.unbook(&block);
         // Reusing a block that several lanes used would make one of them wait for the others.
         if let (Some(class), Some(lane)) = (block.class, users.sole_user())
-            && accounts.in_use + accounts.cache.bytes() + block.bytes <= accounts.limit
+            && accounts.cache.bytes() + block.bytes <= accounts.room()
         {
             accounts.cache.put(lane.index, class, block.address);
             return Ok(());
@@ -171,14 +213,12 @@ impl Allocator {
     }
 
     pub(crate) fn set_limit(&self, context: &'static Context, limit: Option<usize>) -> Result<()> {
-        let limit = limit.unwrap_or(usize::MAX);
         let _current = context.enter()?;
-        self.supply.keep_up_to(limit)?;
+        self.supply.keep_up_to(limit.unwrap_or(usize::MAX))?;
         let evicted = {
             let mut accounts = lock(&self.accounts);
             accounts.limit = limit;
-            let budget = accounts.cache_budget();
-            accounts.cache.shrink_to(budget)
+            accounts.shrink_cache()
         };
         self.evict(context, evicted)
     }
@@ -188,9 +228,9 @@ impl Allocator {
         let (free, pool) = (supply::free_on_device()?, self.supply.reserved());
         let accounts = lock(&self.accounts);
         Ok(MemoryStats {
-            in_use: accounts.in_use,
-            peak_in_use: accounts.peak,
-            reserved: pool.unwrap_or(accounts.in_use + accounts.cache.bytes()),
+            in_use: accounts.all.in_use,
+            peak_in_use: accounts.all.peak,
+            reserved: pool.unwrap_or(accounts.all.in_use + accounts.cache.bytes()),
             free,
         })
     }
@@ -207,8 +247,8 @@ impl Allocator {
             Err(error) => return error,
         };
         let limit = match lock(&self.accounts).limit {
-            usize::MAX => String::new(),
-            limit => format!(", `set_memory_limit` allows {}", size(limit)),
+            None => String::new(),
+            Some(limit) => format!(", `set_memory_limit` allows {}", size(limit)),
         };
         let message = format!(
             "cannot allocate {} on {}: buffers hold {}{limit}, and {} of {} is free. Drop buffers, \

@@ -3,8 +3,7 @@
 
 use crate::sys::CUdeviceptr;
 
-/// Larger blocks go straight back to the driver: any work on one takes far longer than the
-/// driver's allocator does, and rounding it up would waste more.
+/// Rounding larger blocks up would waste too much.
 const LARGEST: usize = 32 << 20;
 const SMALLEST: usize = 512;
 /// Sizes per doubling, so rounding wastes at most a sixteenth.

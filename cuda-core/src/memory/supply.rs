@@ -1,4 +1,4 @@
-//! Memory from the driver: a private stream-ordered pool, or plain allocations without one.
+//! Memory from the driver: private stream-ordered pools, or plain allocations without them.
 //!
 //! Every function needs the context to be current.
 #![allow(unsafe_code)]
@@ -14,8 +14,15 @@ use crate::{
     sys::{self, CUdevice, CUdevice_attribute, CUdeviceptr, CUmemPool_attribute},
 };
 
+/// Blocks up to this size have a pool of their own. A pool reuses and releases memory in large
+/// chunks, and small blocks that stay would pin the chunks that large ones need.
+pub(super) const LARGEST_SMALL: usize = 2 << 20;
+
+type Pool = Handle<sys::CUmemPoolHandle_st>;
+
 pub(super) enum Supply {
-    Pool(Handle<sys::CUmemPoolHandle_st>),
+    /// For small blocks, and for large ones.
+    Pools([Pool; 2]),
     Plain,
 }
 
@@ -34,25 +41,32 @@ impl Supply {
             },
             ..Default::default()
         };
-        let mut pool = ptr::null_mut();
-        // SAFETY: both pointers are valid, and the fields not set above are zero.
-        unsafe { call!(cuMemPoolCreate(&mut pool, &properties)) }?;
-        let supply = Self::Pool(Handle(pool));
-        supply.keep_up_to(usize::MAX).inspect_err(|_| {
-            // SAFETY: the pool is ours and empty.
-            let _ = unsafe { call!(cuMemPoolDestroy(pool)) };
-        })?;
+        let create = || {
+            let mut pool = ptr::null_mut();
+            // SAFETY: both pointers are valid, and the fields not set above are zero.
+            unsafe { call!(cuMemPoolCreate(&mut pool, &properties)) }.map(|()| Handle(pool))
+        };
+        let supply = Self::Pools([create()?, create()?]);
+        supply.keep_up_to(usize::MAX)?;
         Ok(supply)
+    }
+
+    fn pools(&self) -> &[Pool] {
+        match self {
+            Self::Pools(pools) => pools,
+            Self::Plain => &[],
+        }
     }
 
     /// By default a pool gives its spare memory back at every synchronisation, and regaining it
     /// takes milliseconds.
     pub(super) fn keep_up_to(&self, bytes: usize) -> Result<()> {
-        let Self::Pool(pool) = self else { return Ok(()) };
-        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        let mut bytes = bytes as u64;
-        // SAFETY: the pool is live, and this attribute is a `u64`.
-        unsafe { call!(cuMemPoolSetAttribute(pool.0, attribute, (&raw mut bytes).cast())) }
+        let (attribute, mut bytes) =
+            (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, bytes as u64);
+        self.pools().iter().try_for_each(|pool| {
+            // SAFETY: the pool is live, and this attribute is a `u64`.
+            unsafe { call!(cuMemPoolSetAttribute(pool.0, attribute, (&raw mut bytes).cast())) }
+        })
     }
 
     /// Memory that is ready in the order of `queue`.
@@ -60,7 +74,8 @@ impl Supply {
         let mut address = 0;
         match self {
             // SAFETY: the pool and the stream are live, and the pointer is valid for one address.
-            Self::Pool(pool) => unsafe {
+            Self::Pools(pools) => unsafe {
+                let pool = pools[usize::from(bytes > LARGEST_SMALL)];
                 call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.0, queue.raw()))
             },
             // SAFETY: the pointer is valid for one address.
@@ -90,21 +105,24 @@ impl Supply {
         unsafe { call!(cuMemFreeAsync(address, queue.raw())) }
     }
 
-    /// Returns to the system what the pool holds in reserve.
+    /// Returns to the system what the pools hold in reserve.
     pub(super) fn trim(&self) -> Result<()> {
-        let Self::Pool(pool) = self else { return Ok(()) };
         // SAFETY: the pool is live, and trimming leaves live allocations alone.
-        unsafe { call!(cuMemPoolTrimTo(pool.0, 0)) }
+        self.pools().iter().try_for_each(|pool| unsafe { call!(cuMemPoolTrimTo(pool.0, 0)) })
     }
 
-    /// The pool's whole size, if there is a pool and the driver (11.3 or later) tells it.
+    /// The pools' whole size, if there are pools and the driver (11.3 or later) tells it.
     pub(super) fn reserved(&self) -> Option<usize> {
-        let Self::Pool(pool) = self else { return None };
-        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
-        let mut bytes = 0u64;
-        // SAFETY: the pool is live, and this attribute is a `u64`.
-        unsafe { call!(cuMemPoolGetAttribute(pool.0, attribute, (&raw mut bytes).cast())) }.ok()?;
-        Some(bytes as usize)
+        let Self::Pools(pools) = self else { return None };
+        let size = |pool: &Pool| {
+            let (attribute, mut bytes) =
+                (CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 0u64);
+            // SAFETY: the pool is live, and this attribute is a `u64`.
+            unsafe { call!(cuMemPoolGetAttribute(pool.0, attribute, (&raw mut bytes).cast())) }
+                .ok()?;
+            Some(bytes as usize)
+        };
+        pools.iter().map(size).sum()
     }
 }
 

@@ -4,7 +4,10 @@
 use std::{mem, sync::Arc};
 
 use super::{Fences, Lane, Tracker};
-use crate::{Device, Event, Result, Stream, driver::log_failure, memory::Block, sys::CUstream};
+use crate::{
+    Device, Event, Result, Stream, driver::log_failure, graph::drop_between_captures,
+    memory::Block, sys::CUstream,
+};
 
 pub(crate) struct Resource {
     pub(crate) tracker: Tracker,
@@ -76,7 +79,10 @@ impl Resource {
                 let owner = mem::ManuallyDrop::new(owner);
                 let _current = context.enter()?;
                 self.tracker.wait()?;
-                drop(mem::ManuallyDrop::into_inner(owner));
+                match mem::ManuallyDrop::into_inner(owner) {
+                    owner if self.is_memory => drop(owner),
+                    value => drop_between_captures(context, value),
+                }
                 Ok(())
             }
         }

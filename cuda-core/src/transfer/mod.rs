@@ -5,10 +5,12 @@ mod fill;
 mod pinned;
 mod rows;
 mod slots;
+mod small;
 mod staged;
 
 pub use pinned::Pinned;
 pub use rows::Rows;
+use slots::Slots;
 
 use crate::{Buffer, Pod, Result, Slice, Stream, driver::call, error, order::Mode};
 
@@ -30,9 +32,14 @@ impl Stream {
             let values = Mode::Eager.during(|| self.upload(host))?;
             return self.copy(&values, to);
         }
+        let host: &[u8] = bytemuck::cast_slice(host);
         // SAFETY: the stream is live, and the destination is as long as `host` and ours to write.
         self.enqueue([to.usage(true)], |stream| unsafe {
-            staged::upload(self.device(), stream, bytemuck::cast_slice(host), to.as_raw())
+            match host.len() {
+                0 => Ok(()),
+                1..=Slots::SMALL => small::upload(self.0.lane, stream, host, to.as_raw()),
+                _ => staged::upload(self.device(), stream, host, to.as_raw()),
+            }
         })?
     }
 

@@ -1,4 +1,4 @@
-//! The pinned memory that copies of plain slices pass through, within a fixed budget.
+//! The pinned memory that copies of plain slices pass through, 128 MiB a device at most.
 #![allow(unsafe_code)]
 
 use std::{collections::VecDeque, ptr, sync::Mutex};
@@ -72,17 +72,25 @@ struct Stock {
 }
 
 #[derive(Default)]
-struct Stocks([Mutex<Stock>; 2]);
-
-/// The size and the greatest number of the small and the large slots: 128 MiB in all.
-const KINDS: [(usize, usize); 2] = [(64 << 10, 128), (2 << 20, 60)];
+struct Stocks {
+    small: Mutex<Stock>,
+    large: Mutex<Stock>,
+}
 
 impl Slots {
-    /// The slots that suit a copy of `bytes`.
-    pub(super) fn for_copy(device: Device, bytes: usize) -> Self {
-        let kind = usize::from(bytes > KINDS[0].0);
-        let (bytes, most) = KINDS[kind];
-        Self { device, bytes, most, stock: &device_local::<Stocks>(&device).0[kind] }
+    pub(super) const SMALL: usize = 64 << 10;
+
+    pub(super) fn small(device: Device) -> Self {
+        Self {
+            device,
+            bytes: Self::SMALL,
+            most: 128,
+            stock: &device_local::<Stocks>(&device).small,
+        }
+    }
+
+    pub(super) fn large(device: Device) -> Self {
+        Self { device, bytes: 2 << 20, most: 60, stock: &device_local::<Stocks>(&device).large }
     }
 
     /// A slot that no copy uses. It never waits for one, since the copy that holds it may be

@@ -39,7 +39,7 @@ pub(super) unsafe fn upload(
     host: &[u8],
     to: CUdeviceptr,
 ) -> Result<()> {
-    let (slots, stream) = (Slots::for_copy(device, host.len()), Handle(stream));
+    let (slots, stream) = (Slots::large(device), Handle(stream));
     let pieces = host.chunks(slots.bytes).zip((to..).step_by(slots.bytes));
     in_parallel(device, host.len(), pieces, |next_piece| {
         let stream = { stream }.0;
@@ -48,12 +48,8 @@ pub(super) unsafe fn upload(
             let fresh = if busy.len() < SLOTS_PER_THREAD { slots.take()? } else { None };
             let slot = match fresh {
                 Some(slot) => slot,
-                // SAFETY: the wait ends the copy inside the borrow of `piece`. It fails only when
-                // the context is lost, which stops the copy too.
-                None if busy.is_empty() => unsafe {
-                    call!(cuMemcpyHtoDAsync_v2(to, piece.as_ptr().cast(), piece.len(), stream))?;
-                    return call!(cuStreamSynchronize(stream));
-                },
+                // SAFETY: the piece is part of what the caller vouches for.
+                None if busy.is_empty() => return unsafe { upload_directly(stream, piece, to) },
                 None => busy[0].last_copy.synchronize().map(|()| busy.remove(0))?,
             };
             // SAFETY: the slot is idle, ours and as long as any piece; the caller vouches for `to`.
@@ -86,7 +82,7 @@ pub(super) unsafe fn download(
         1..LEAST_STAGED_DOWNLOAD => return unsafe { download_directly(stream, from, host) },
         _ => {}
     }
-    let (slots, stream, bytes) = (Slots::for_copy(device, host.len()), Handle(stream), host.len());
+    let (slots, stream, bytes) = (Slots::large(device), Handle(stream), host.len());
     let pieces = host.chunks_mut(slots.bytes).zip((from..).step_by(slots.bytes));
     in_parallel(device, bytes, pieces, |next_piece| {
         let stream = { stream }.0;
@@ -116,6 +112,18 @@ pub(super) unsafe fn download(
         }
         arriving.into_iter().try_for_each(|last| receive(last).map(|slot| slots.give_back([slot])))
     })
+}
+
+/// # Safety
+///
+/// As for [`upload`].
+pub(super) unsafe fn upload_directly(stream: CUstream, host: &[u8], to: CUdeviceptr) -> Result<()> {
+    // SAFETY: the wait ends the copy inside the borrow of `host`. It fails only when the context
+    // is lost, which stops the copy too.
+    unsafe {
+        call!(cuMemcpyHtoDAsync_v2(to, host.as_ptr().cast(), host.len(), stream))?;
+        call!(cuStreamSynchronize(stream))
+    }
 }
 
 /// # Safety

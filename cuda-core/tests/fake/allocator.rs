@@ -36,7 +36,7 @@ fn the_accounts_follow_buffers_and_trimming() -> Result<()> {
 
 #[test]
 fn a_full_device_flushes_the_cache_and_recovers() -> Result<()> {
-    let (_fake, gpu) = open(Model { memory: 40 * MIB, ..Model::default() });
+    let (_fake, gpu) = open(Model { memory: 40 * MIB, pools: false });
     let [first, second] = streams(&gpu);
     drop(first.zeros::<u8>(32 * MIB)?);
     let held = second.zeros::<u8>(30 * MIB)?;
@@ -52,7 +52,7 @@ fn a_full_device_flushes_the_cache_and_recovers() -> Result<()> {
 
 #[test]
 fn the_limit_covers_the_cache_too() -> Result<()> {
-    let (_fake, gpu) = open(Model::default());
+    let (_fake, gpu) = open(Model { pools: false, ..Model::default() });
     let stream = gpu.stream()?;
     let (kept, late) = (stream.zeros::<u8>(4 * MIB)?, stream.zeros::<u8>(16 * MIB)?);
     drop(stream.zeros::<u8>(8 * MIB)?);
@@ -66,11 +66,14 @@ fn the_limit_covers_the_cache_too() -> Result<()> {
 
 #[test]
 fn sizes_that_never_repeat_do_not_pile_up() -> Result<()> {
-    let (_fake, gpu) = open(Model::default());
-    for stream in streams::<4>(&gpu) {
-        (1..=512).try_for_each(|step| stream.zeros::<u8>(step << 16).map(drop))?;
-    }
-    let stats = gpu.memory_stats()?;
-    assert!(stats.reserved <= stats.peak_in_use + 64 * MIB, "{stats:?}");
-    Ok(())
+    with_and_without_pools(|_, gpu| {
+        // Large buffers buy the cache no room.
+        drop(gpu.stream()?.zeros::<u8>(8 << 30)?);
+        for stream in streams::<4>(&gpu) {
+            (1..=512).try_for_each(|step| stream.zeros::<u8>(step << 14).map(drop))?;
+        }
+        let stats = gpu.memory_stats()?;
+        assert!(stats.reserved <= (8 + 64 + 8) * MIB, "{stats:?}");
+        Ok(())
+    })
 }

@@ -121,3 +121,16 @@ fn a_panic_or_an_error_ends_the_capture_cleanly() -> Result<()> {
     assert_eq!((fake.live().graphs, fake.live().streams, gpu.memory_stats()?.in_use), (0, 2, 0));
     Ok(())
 }
+
+#[test]
+fn a_module_is_not_unloaded_while_a_capture_is_open() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let unrelated = kernel(&gpu, "r")?;
+    gpu.stream()?.capture(|| {
+        thread::spawn(|| drop(unrelated)).join().unwrap();
+        assert_eq!(fake.live().modules, 1);
+        Ok(())
+    })?;
+    assert_eq!(fake.live().modules, 0);
+    Ok(())
+}

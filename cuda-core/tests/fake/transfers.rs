@@ -36,14 +36,15 @@ fn a_copy_has_finished_with_the_callers_memory_when_it_returns() -> Result<()> {
 fn a_small_upload_does_not_wait_until_the_slots_run_out() -> Result<()> {
     let (fake, gpu) = open(Model::default());
     let stream = gpu.stream()?;
-    let mut buffer = stream.alloc::<u32>(1)?;
+    let mut buffer = stream.alloc::<u16>(1000)?;
     let mut upload = |count| {
         fake.calls_during(|| {
-            (0..count).for_each(|n| stream.upload_into(&[n], &mut buffer).unwrap())
+            (0..count).for_each(|n| stream.upload_into(&[n; 1000], &mut buffer).unwrap())
         })
     };
-    assert_eq!(count(&upload(100), "cuStreamSynchronize"), 0);
-    assert!((1..10).contains(&count(&upload(1000), "cuStreamSynchronize")));
+    let calls = upload(1000);
+    assert_eq!((count(&calls, "cuStreamSynchronize"), count(&calls, "cuEventRecord")), (0, 31));
+    assert!((1..10).contains(&count(&upload(10_000), "cuStreamSynchronize")));
     Ok(())
 }
 

@@ -44,7 +44,7 @@ pub(crate) fn reserved_memory_stays_near_the_peak_in_use() -> Outcome {
     let worst = |ratios: &[f64]| ratios.iter().copied().fold(0.0, f64::max);
     let (first_half, second_half) = (worst(&reserved[..250]), worst(&reserved[250..]));
     println!("reserved over the peak in use: {first_half:.3}, then {second_half:.3}");
-    assert!(first_half.max(second_half) <= 1.25);
+    assert!(first_half.max(second_half) <= 1.25 && second_half <= first_half + 0.05);
     drop(live);
     gpu.trim_memory()?;
     assert_eq!(gpu.memory_stats()?.reserved, 0);

@@ -31,14 +31,19 @@ pub(crate) fn copies_round_trip_at_any_length_and_alignment() -> Outcome {
 pub(crate) fn uploads_behind_slow_work_keep_their_values() -> Outcome {
     let gpu = Device::new(0)?;
     let (slow_add, stream) = (SlowAdd::new(&gpu)?, gpu.stream()?);
-    let (idle, mut numbers) = (stream.zeros(1)?, stream.zeros::<u32>(1000)?);
-    slow_add.run(&stream, SLOW, &idle, 0, &mut numbers)?;
-    // More than there are slots, all from one place on the stack.
+    // More than the small slots hold, all from one place on the stack.
+    const PIECE: usize = 3001;
+    let (idle, mut numbers) = (stream.zeros(1)?, stream.zeros::<u32>(1000 * PIECE)?);
+    slow_add.run(&stream, 10 * SLOW, &idle, 0, &mut numbers)?;
     for number in 0..1000 {
-        stream
-            .upload_into(&[number], &mut *numbers.slice_mut(number as usize..=number as usize)?)?;
+        stream.upload_into(
+            &[number as u32; PIECE],
+            &mut *numbers.slice_mut(number * PIECE..(number + 1) * PIECE)?,
+        )?;
     }
-    assert!(stream.download(&numbers)?.into_iter().eq(0..1000));
+    assert!(
+        stream.download(&numbers)?.into_iter().eq((0..1000).flat_map(|number| [number; PIECE]))
+    );
     Ok(())
 }
 
