@@ -21,7 +21,9 @@ mode=${1:-test}
 filter=${2:-}
 [[ $mode =~ ^(test|sanitize|bench|peers)$ ]] || usage
 cd "$(dirname "${BASH_SOURCE[0]}")" && mkdir -p results || exit
-export CUTWATER_REQUIRE=gpu
+CUTWATER_CACHE=$(mktemp -d) || exit
+trap 'rm -rf "$CUTWATER_CACHE"' EXIT
+export CUTWATER_CACHE CUTWATER_REQUIRE=gpu
 ran=0
 failures=()
 test_options=()

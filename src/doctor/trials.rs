@@ -55,13 +55,18 @@ const SQUARE: &str =
 fn compile() -> Outcome {
     // The one generation that every supported NVRTC has.
     let turing = cutwater_core::ComputeCapability::new(7, 5);
-    cutwater_nvrtc::Program::new(SQUARE).compile(cutwater_nvrtc::Target::Ptx(turing))?;
+    cutwater_nvrtc::Program::new(SQUARE)
+        .cache(cutwater_nvrtc::Cache::Off)
+        .compile(cutwater_nvrtc::Target::Ptx(turing))?;
     Ok("compiled a kernel, with no GPU to run it")
 }
 
 #[cfg(feature = "nvrtc")]
 fn compile_and_launch(stream: &Stream) -> Outcome {
-    let square = cutwater_nvrtc::Program::new(SQUARE).load(&stream.device())?.kernel("square")?;
+    let square = cutwater_nvrtc::Program::new(SQUARE)
+        .cache(cutwater_nvrtc::Cache::Off)
+        .load(&stream.device())?
+        .kernel("square")?;
     let mut x = stream.upload(&[3.0f32; 32])?;
     // SAFETY: each of the 32 threads touches its own element of `x`.
     unsafe { stream.launch(&square, cutwater_core::Grid::new([1, 1, 1], [32, 1, 1]), (&mut x,)) }?;
