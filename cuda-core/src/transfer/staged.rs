@@ -21,7 +21,7 @@ use crate::{
     sys::{CUdeviceptr, CUstream},
 };
 
-const MOST_THREADS: usize = 8;
+const MOST_THREADS: usize = 12;
 /// What repays starting a thread.
 const BYTES_PER_THREAD: usize = 4 << 20;
 /// Each thread works on one slot while the bus works on its others.

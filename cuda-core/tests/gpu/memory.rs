@@ -32,8 +32,12 @@ pub(crate) fn reserved_memory_stays_near_the_peak_in_use() -> Outcome {
         let buffer = slot.insert(
             streams[rng.random_range(0..2)].alloc(rng.random_range(8.0..largest).exp2() as usize)?,
         );
-        if step % 16 == 0 {
-            streams[rng.random_range(0..2)].zero(&mut *buffer.slice_mut(..1)?)?;
+        if step % 64 == 0 {
+            let user = &streams[rng.random_range(0..2)];
+            user.zero(&mut *buffer.slice_mut(..1)?)?;
+            // A free behind unfinished work cannot serve another stream, so without this the result
+            // would depend on how far the GPU lags.
+            user.synchronize()?;
         }
         asked += buffer.len();
         peak_asked = asked.max(peak_asked);
