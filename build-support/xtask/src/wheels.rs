@@ -44,21 +44,24 @@ impl Generation {
         }
     }
 
-    /// The libraries alone, in releases that exist for Windows too, and with CUDA 13 for aarch64.
-    fn foreign_requirements(self) -> [&'static str; 3] {
+    /// Releases that exist for Windows too. Only CUDA 13 has headers, and exists for aarch64.
+    fn foreign_requirements(self) -> &'static [&'static str] {
         match self {
-            Self::Cu11 => [
+            Self::Cu11 => &[
                 "nvidia-cuda-nvrtc-cu11==11.8.89",
                 "nvidia-cublas-cu11==11.11.3.6",
                 "nvidia-cudnn-cu11==8.9.5.29",
             ],
-            Self::Cu12 => [
+            Self::Cu12 => &[
                 "nvidia-cuda-nvrtc-cu12==12.9.86",
                 "nvidia-cublas-cu12==12.9.2.10",
                 "nvidia-cudnn-cu12==9.29.0.40",
             ],
-            Self::Cu13 => [
+            Self::Cu13 => &[
                 "nvidia-cuda-nvrtc==13.0.88",
+                "nvidia-cuda-runtime==13.0.96",
+                "nvidia-cuda-crt==13.0.88",
+                "nvidia-cuda-cccl==13.0.85",
                 "nvidia-cublas==13.1.1.3",
                 "nvidia-cudnn-cu13==9.19.1.2",
             ],
@@ -90,7 +93,7 @@ impl Generation {
     /// platform's virtual environments have their `site_packages`.
     pub(crate) fn install_foreign(self, tags: &[&str], site_packages: &str) -> Result<PathBuf> {
         let pins = self.foreign_requirements();
-        downloads::folder(&format!("{}-{}", tags[0], self.name()), &pins, |folder| {
+        downloads::folder(&format!("{}-{}", tags[0], self.name()), pins, |folder| {
             process::quietly(
                 python("pip")
                     .args(PIP_INSTALL)
