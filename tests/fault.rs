@@ -1,8 +1,8 @@
-//! Filling the GPU and faulting on purpose. Both would spoil other tests, so they have their own
-//! process.
+//! Capturing in global mode, filling the GPU and faulting on purpose. Each would spoil other tests,
+//! so they have their own process, and take turns.
 #![allow(unsafe_code)]
 
-use std::{env, process::ExitCode};
+use std::{env, process::ExitCode, ptr, thread};
 
 use cutwater::{
     Buffer, DType, Device,
@@ -10,7 +10,7 @@ use cutwater::{
     Grid, Layout, Module, Result, Stream,
     cublas::Gemm,
     cudnn::Convolution,
-    kernels,
+    kernels, sys,
 };
 use cutwater_testing::{Library, Need, Outcome, Suite, assert_refused, tests};
 
@@ -51,8 +51,39 @@ fn write_one_element_too_many() -> Result<()> {
 
 fn a_full_gpu_recovers_and_a_fault_is_named() -> Outcome {
     let gpu = Device::new(0)?;
+    another_librarys_capture_is_left_alone(&gpu)?;
     running_out_is_recoverable(&gpu)?;
     after_a_fault_calls_say_that_the_context_is_lost(&gpu)
+}
+
+fn another_librarys_capture_is_left_alone(gpu: &Device) -> Outcome {
+    let (stream, mut theirs, mut graph) = (gpu.stream()?, ptr::null_mut(), ptr::null_mut());
+    let ours = || -> Result<()> {
+        for len in [3, 1 << 24] {
+            assert!(stream.download(&stream.upload(&vec![7u8; len])?)? == vec![7; len]);
+        }
+        drop((gpu.pinned::<u8>(9)?, stream.alloc_managed::<u8>(9)?));
+        stream.record()?.elapsed_since(&stream.record()?)?;
+        assert!(stream.is_idle()?);
+        gpu.trim_memory()
+    };
+    let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    // SAFETY: the pointers are valid, and each handle is used between its creation and its end.
+    let statuses = unsafe {
+        [
+            sys::cuCtxSetCurrent(gpu.as_raw())?,
+            sys::cuStreamCreate(&mut theirs, sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0)?,
+            sys::cuStreamBeginCapture_v2(theirs, global)?,
+            {
+                thread::scope(|scope| scope.spawn(ours).join().unwrap())?;
+                sys::cuStreamEndCapture(theirs, &mut graph)?
+            },
+            sys::cuGraphDestroy(graph)?,
+            sys::cuStreamDestroy_v2(theirs)?,
+        ]
+    };
+    assert_eq!(statuses, [sys::CUresult::CUDA_SUCCESS; 6]);
+    Ok(())
 }
 
 fn running_out_is_recoverable(gpu: &Device) -> Outcome {

@@ -18,6 +18,26 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+/// [`call!`] for a function that waits, asks, allocates or frees. While any thread captures in
+/// global mode, as PyTorch does, the driver would refuse it and spoil that capture.
+macro_rules! call_relaxed {
+    ($($call:tt)*) => {
+        $crate::driver::in_relaxed_mode(|| $crate::driver::call!($($call)*))
+    };
+}
+pub(crate) use call_relaxed;
+
+pub(crate) fn in_relaxed_mode(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the pointer is valid for one mode, which is this thread's alone.
+    let mut exchange = || unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) };
+    // The work goes ahead in any case, since a wait may be what ends a borrow.
+    let relaxed = exchange();
+    let outcome = work();
+    log_failure("switching the capture mode", relaxed.and_then(|()| exchange()));
+    outcome
+}
+
 /// Turns the outcome of a driver function into a result.
 #[inline]
 pub fn check(function: &str, outcome: Result<CUresult, cutwater_loader::Error>) -> Result<()> {

@@ -5,7 +5,7 @@ use std::{mem, ptr, time::Duration};
 
 use crate::{
     Device, Result, Stream,
-    driver::{call, is_ready, log_failure},
+    driver::{call, call_relaxed, is_ready, log_failure},
     error,
     internal::Handle,
     sys::{CUevent, CUevent_flags, CUevent_st, CUstream},
@@ -75,7 +75,7 @@ impl Event {
     pub fn synchronize(&self) -> Result<()> {
         let _current = self.device.0.enter()?;
         // SAFETY: the event is live.
-        unsafe { call!(cuEventSynchronize(self.raw.0)) }
+        unsafe { call_relaxed!(cuEventSynchronize(self.raw.0)) }
     }
 
     /// Whether the work before this point has finished.
@@ -83,7 +83,7 @@ impl Event {
     pub fn is_complete(&self) -> Result<bool> {
         let _current = self.device.0.enter()?;
         // SAFETY: the event is live.
-        is_ready(unsafe { call!(cuEventQuery(self.raw.0)) })
+        is_ready(unsafe { call_relaxed!(cuEventQuery(self.raw.0)) })
     }
 
     /// Waits for both events and returns the device time from `start` to this one, to about half
@@ -103,7 +103,7 @@ impl Event {
         let _current = self.device.0.enter()?;
         let mut milliseconds = 0.0;
         // SAFETY: both events are live, and the pointer is valid for one `float`.
-        unsafe { call!(cuEventElapsedTime(&mut milliseconds, start.raw.0, self.raw.0)) }?;
+        unsafe { call_relaxed!(cuEventElapsedTime(&mut milliseconds, start.raw.0, self.raw.0)) }?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, ptr, sync::Arc};
 
 use crate::{
     Device, Result,
-    driver::{call, is_ready},
+    driver::{call, call_relaxed, is_ready},
     error,
     order::Lease,
     sys::{CU_STREAM_PER_THREAD, CUstream},
@@ -32,7 +32,8 @@ impl Stream {
     /// # Safety
     ///
     /// `stream` must be a CUDA stream. It must not be destroyed, or put into capture mode, until
-    /// the result, its clones and the buffers imported through it have been dropped.
+    /// the result and its clones have been dropped, and every [borrow](crate::Buffer::from_raw)
+    /// through it has ended.
     pub unsafe fn from_raw(device: &Device, stream: CUstream) -> Result<Self> {
         if stream == CU_STREAM_PER_THREAD {
             return Err(error!(
@@ -71,7 +72,7 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is live.
         self.enqueue_eager("waiting for a stream", [], |stream| unsafe {
-            call!(cuStreamSynchronize(stream))
+            call_relaxed!(cuStreamSynchronize(stream))
         })?
     }
 
@@ -80,7 +81,7 @@ impl Stream {
     pub fn is_idle(&self) -> Result<bool> {
         // SAFETY: the stream is live.
         is_ready(self.enqueue_eager("asking after a stream", [], |stream| unsafe {
-            call!(cuStreamQuery(stream))
+            call_relaxed!(cuStreamQuery(stream))
         })?)
     }
 }

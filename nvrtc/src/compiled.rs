@@ -51,7 +51,8 @@ impl Compiled {
     /// Loads the code on `device`.
     pub fn load(&self, device: &Device) -> Result<Module> {
         // SAFETY: the image is NVRTC's output, whole and unchanged. One from the cache was in a file
-        // that only this user can write, under a checksum made when NVRTC returned it.
+        // that only this user can write, under a checksum made when NVRTC returned it. On Windows
+        // that rests on the folder's access list, which is trusted as the program's own is.
         unsafe { Module::load(device, &self.image) }
     }
 }

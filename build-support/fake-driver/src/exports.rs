@@ -16,7 +16,12 @@ use crate::{
     host::HostCopy,
 };
 
-thread_local!(static CURRENT: Cell<usize> = const { Cell::new(0) });
+thread_local! {
+    #[allow(clippy::missing_const_for_thread_local, reason = "misfires where MinGW emulates them")]
+    static CURRENT: Cell<usize> = const { Cell::new(0) };
+    #[allow(clippy::missing_const_for_thread_local, reason = "misfires where MinGW emulates them")]
+    pub(crate) static BEFORE_LAUNCH: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
+}
 
 fn status(outcome: Outcome) -> CUresult {
     outcome.err().unwrap_or(CUresult::CUDA_SUCCESS)
@@ -31,6 +36,9 @@ fn anywhere(call: impl FnOnce() -> Outcome) -> Outcome {
 fn on_current(function: &'static str, call: impl FnOnce(&mut Gpu) -> Outcome) -> Outcome {
     // Gives other threads their chance between any two calls.
     std::thread::yield_now();
+    if function == "cuLaunchKernel" {
+        BEFORE_LAUNCH.take().into_iter().for_each(|interlude| interlude());
+    }
     let ordinal = owner(CURRENT.get()).ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
     let mut gpus = gpus();
     let checker = gpus[ordinal].checked_by;
@@ -177,6 +185,7 @@ exports! {
         gpu.note_host_copy(HostCopy::new(moment, to.cast(), bytes, false))
     }
 
+    11 0 fn cuThreadExchangeStreamCaptureMode(_mode: *mut CUstreamCaptureMode) {}
     11 0 fn cuStreamBeginCapture_v2(stream: CUstream, _mode: CUstreamCaptureMode) |gpu| {
         gpu.begin_capture(stream.addr())?
     }

@@ -129,6 +129,11 @@ impl FakeGpu {
         gpu.failed_call.take()
     }
 
+    /// Runs `interlude` when this thread's next launch has reached the driver, but is not queued.
+    pub fn before_next_launch(&self, interlude: impl FnOnce() + 'static) {
+        exports::BEFORE_LAUNCH.set(Some(Box::new(interlude)));
+    }
+
     /// Fails every call from now on, as after a kernel's fault.
     pub fn lose_context(&self) {
         gpus()[self.ordinal].lost = true;

@@ -57,7 +57,8 @@ impl Stream {
     /// `step` may allocate, drop, upload, copy, launch and run plans. Each replay works on the
     /// same buffers: give it new input by writing to them. An upload inside `step` repeats the
     /// values that it had here. Buffers that `step` allocates and drops are reused within the
-    /// graph; one that it returns holds the result of the latest replay.
+    /// graph; one that it returns holds the result of the latest replay. That one may share memory
+    /// with earlier temporaries, so allocate inputs and lasting state before the capture.
     ///
     /// What involves the host or another stream is refused inside `step`, with
     /// [`ErrorKind::NotCapturable`](crate::ErrorKind::NotCapturable): downloads, pinned buffers,
@@ -89,6 +90,12 @@ impl Stream {
         // The driver's graphs are not thread-safe.
         executable.resource().tracker.close_gate();
         Ok((Graph { executable, touched }, returned))
+    }
+
+    /// Whether this thread is [capturing](Self::capture) this stream, so that work is only recorded.
+    #[doc(alias = "cuStreamIsCapturing")]
+    pub fn is_capturing(&self) -> bool {
+        recording::is_of(self)
     }
 
     /// Queues the work of `graph`, which any stream of its device may do. It is ordered with

@@ -45,7 +45,10 @@ struct ArenaBlock {
     bytes: usize,
 }
 
-thread_local!(static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) });
+thread_local! {
+    #[allow(clippy::missing_const_for_thread_local, reason = "misfires where MinGW emulates them")]
+    static RECORDING: RefCell<Option<Recording>> = const { RefCell::new(None) };
+}
 
 /// The driver's description of captured work.
 pub(super) struct Captured(&'static Context, sys::CUgraph);
@@ -165,6 +168,11 @@ pub(crate) fn redirect<'a>(
         usages.for_each(|usage| recording.touch(usage.resource, usage.writes));
         recording.recorder.stream.0
     })
+}
+
+pub(super) fn is_of(stream: &Stream) -> bool {
+    let is_its = |open: &Recording| ptr::eq(open.lane, stream.0.lane);
+    RECORDING.try_with(|open| open.borrow().as_ref().is_some_and(is_its)).unwrap_or(false)
 }
 
 pub(crate) fn locals(stream: &Stream) -> Result<&'static Locals> {

@@ -32,6 +32,9 @@ impl Stream {
     ///   [`Module::global`](crate::Module::global).
     /// - With [`Grid::dependent`], it must wait for the work before it, by `griddepcontrol.wait`,
     ///   before it touches memory that this work may use. Memory that was just freed counts.
+    /// - Inside a [capture](Self::capture) all this must hold at every replay, whatever safe code
+    ///   writes to the buffers in between, and the launch may never run. A wrapper that relies on
+    ///   a buffer's contents can refuse when [`is_capturing`](Self::is_capturing).
     #[inline]
     #[doc(alias = "cuLaunchKernel", alias = "cuLaunchKernelEx")]
     pub unsafe fn launch(

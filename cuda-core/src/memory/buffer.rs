@@ -34,6 +34,12 @@ impl<T: Pod> Buffer<T> {
     pub(crate) fn new(resource: Arc<Resource>, address: CUdeviceptr, len: usize) -> Self {
         Self { span: Span { resource, address, len }, element: PhantomData }
     }
+
+    /// Whether no graph, tensor map or module shares the memory, so that dropping this buffer
+    /// releases it. Ask before ending a [borrow](Self::from_raw) that other code has seen.
+    pub fn is_sole_holder(&mut self) -> bool {
+        Arc::get_mut(&mut self.span.resource).is_some()
+    }
 }
 
 impl Stream {

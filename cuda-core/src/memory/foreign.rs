@@ -6,7 +6,7 @@ use std::any::type_name;
 use super::{Buffer, allocation_size};
 use crate::{
     Pod, Result, Stream,
-    driver::{call, log_failure},
+    driver::{call_relaxed, log_failure},
     error,
     order::{Release, Resource},
     sys::{CUdeviceptr, CUmemAttach_flags},
@@ -22,8 +22,9 @@ impl<T: Pod> Buffer<T> {
     /// - The memory must be accessible from the stream's device, with all earlier work on it
     ///   ordered before the present end of `stream`.
     /// - The borrow lasts until the buffer, and every graph and tensor map made with it, has been
-    ///   dropped. Meanwhile only this buffer may write the memory, and nothing else may read it
-    ///   while this buffer is used for writing.
+    ///   dropped; [`is_sole_holder`](Self::is_sole_holder) tells whether any is left. Meanwhile
+    ///   only this buffer may write the memory, and nothing else may read it while this buffer is
+    ///   used for writing.
     /// - After that, whatever reuses or frees the memory must be ordered after `stream`.
     pub unsafe fn from_raw(stream: &Stream, address: CUdeviceptr, len: usize) -> Result<Self> {
         Self::import(stream, address, len, Release::ToLender(stream.clone()))
@@ -71,7 +72,7 @@ struct Managed(CUdeviceptr);
 impl Drop for Managed {
     fn drop(&mut self) {
         // SAFETY: we own the memory, and nothing uses it any more.
-        log_failure("freeing managed memory", unsafe { call!(cuMemFree_v2(self.0)) });
+        log_failure("freeing managed memory", unsafe { call_relaxed!(cuMemFree_v2(self.0)) });
     }
 }
 
@@ -91,7 +92,11 @@ impl Stream {
         let mut address = 0;
         // SAFETY: the pointer is valid for one address.
         unsafe {
-            call!(cuMemAllocManaged(&mut address, bytes, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0))
+            call_relaxed!(cuMemAllocManaged(
+                &mut address,
+                bytes,
+                CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0
+            ))
         }?;
         Buffer::import(self, address, len, Release::Owner(Box::new(Managed(address))))
     }

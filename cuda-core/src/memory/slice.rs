@@ -5,6 +5,7 @@ use std::{
     any::type_name,
     fmt,
     marker::PhantomData,
+    mem::ManuallyDrop,
     ops::{Bound, Deref, DerefMut, Range, RangeBounds},
     ptr,
     sync::Arc,
@@ -141,13 +142,21 @@ impl<T> Slice<T> {
         self.retyped::<U>().map(ViewMut::new)
     }
 
-    fn part(&self, range: impl RangeBounds<usize>) -> Result<Span> {
-        let range = within(range, self.len())?;
-        let address = self.as_raw() + (range.start * size_of::<T>()) as u64;
-        Ok(Span { resource: self.span().resource.clone(), address, len: range.len() })
+    /// A span that shares this one's count of the resource, so that a view, even a forgotten one,
+    /// never outlasts its buffer's drop. It must go into a view that borrows `self`.
+    fn lend(&self, address: CUdeviceptr, len: usize) -> ManuallyDrop<Span> {
+        // SAFETY: the copy is never dropped, and is reachable only while the original is borrowed.
+        let resource = unsafe { ptr::read(&self.span().resource) };
+        ManuallyDrop::new(Span { resource, address, len })
     }
 
-    fn retyped<U>(&self) -> Result<Span> {
+    fn part(&self, range: impl RangeBounds<usize>) -> Result<ManuallyDrop<Span>> {
+        let range = within(range, self.len())?;
+        let address = self.as_raw() + (range.start * size_of::<T>()) as u64;
+        Ok(self.lend(address, range.len()))
+    }
+
+    fn retyped<U>(&self) -> Result<ManuallyDrop<Span>> {
         let (address, bytes) = (self.as_raw(), self.byte_len());
         if bytes.checked_rem(size_of::<U>()) != Some(0) || address % align_of::<U>() as u64 != 0 {
             return Err(error!(
@@ -159,7 +168,7 @@ impl<T> Slice<T> {
                 align_of::<U>()
             ));
         }
-        Ok(Span { resource: self.span().resource.clone(), address, len: bytes / size_of::<U>() })
+        Ok(self.lend(address, bytes / size_of::<U>()))
     }
 }
 
@@ -194,20 +203,20 @@ impl<T> fmt::Debug for Slice<T> {
 
 /// Part of a buffer, borrowed for reading. It dereferences to a [`Slice`].
 pub struct View<'a, T> {
-    span: Span,
+    span: ManuallyDrop<Span>,
     borrow: PhantomData<&'a Slice<T>>,
 }
 
 /// Part of a buffer, borrowed for writing. It dereferences to a [`Slice`].
 pub struct ViewMut<'a, T> {
-    span: Span,
+    span: ManuallyDrop<Span>,
     borrow: PhantomData<&'a mut Slice<T>>,
 }
 
 macro_rules! view {
     ($($view:ident),*) => {$(
         impl<T> $view<'_, T> {
-            fn new(span: Span) -> Self {
+            fn new(span: ManuallyDrop<Span>) -> Self {
                 Self { span, borrow: PhantomData }
             }
         }

@@ -7,7 +7,7 @@ use std::ptr;
 
 use crate::{
     Result,
-    driver::call,
+    driver::{call, call_relaxed},
     internal::Handle,
     order::{Fences, Lane, Queue, Tracker},
     properties,
@@ -76,10 +76,10 @@ impl Supply {
             // SAFETY: the pool and the stream are live, and the pointer is valid for one address.
             Self::Pools(pools) => unsafe {
                 let pool = pools[usize::from(bytes > LARGEST_SMALL)];
-                call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.0, queue.raw()))
+                call_relaxed!(cuMemAllocFromPoolAsync(&mut address, bytes, pool.0, queue.raw()))
             },
             // SAFETY: the pointer is valid for one address.
-            Self::Plain => unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) },
+            Self::Plain => unsafe { call_relaxed!(cuMemAlloc_v2(&mut address, bytes)) },
         }?;
         Ok(address)
     }
@@ -94,7 +94,7 @@ impl Supply {
         if let Self::Plain = self {
             users.wait()?;
             // SAFETY: every use has finished.
-            return unsafe { call!(cuMemFree_v2(address)) };
+            return unsafe { call_relaxed!(cuMemFree_v2(address)) };
         }
         let queue = match users.sole_user().and_then(Lane::as_queue) {
             Some(queue) => queue,
@@ -102,13 +102,15 @@ impl Supply {
         };
         users.write(&mut Fences::on(&queue))?;
         // SAFETY: the stream is live and now follows every use.
-        unsafe { call!(cuMemFreeAsync(address, queue.raw())) }
+        unsafe { call_relaxed!(cuMemFreeAsync(address, queue.raw())) }
     }
 
     /// Returns to the system what the pools hold in reserve.
     pub(super) fn trim(&self) -> Result<()> {
         // SAFETY: the pool is live, and trimming leaves live allocations alone.
-        self.pools().iter().try_for_each(|pool| unsafe { call!(cuMemPoolTrimTo(pool.0, 0)) })
+        self.pools()
+            .iter()
+            .try_for_each(|pool| unsafe { call_relaxed!(cuMemPoolTrimTo(pool.0, 0)) })
     }
 
     /// The pools' whole size, if there are pools and the driver (11.3 or later) tells it.

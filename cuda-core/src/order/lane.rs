@@ -9,7 +9,7 @@ use std::{ptr, sync::Mutex};
 use crate::{
     Device, Error, Event, Result,
     context::Context,
-    driver::call,
+    driver::{call, call_relaxed},
     internal::{Handle, Locals, lock},
     sys::{CUstream, CUstream_flags, CUstream_st},
 };
@@ -105,7 +105,9 @@ impl Drop for Lease {
         let marked = lane.context.enter().and_then(|_current| {
             // SAFETY: the importer keeps the stream alive until this drop has ended.
             unsafe {
-                lane.event.record_on(self.raw()).or_else(|_| call!(cuStreamSynchronize(self.raw())))
+                lane.event
+                    .record_on(self.raw())
+                    .or_else(|_| call_relaxed!(cuStreamSynchronize(self.raw())))
             }
         });
         match marked {

@@ -12,7 +12,10 @@ pub(crate) enum Mode {
     InSubmit,
 }
 
-thread_local!(static MODE: Cell<Mode> = const { Cell::new(Mode::Eager) });
+thread_local! {
+    #[allow(clippy::missing_const_for_thread_local, reason = "misfires where MinGW emulates them")]
+    static MODE: Cell<Mode> = const { Cell::new(Mode::Eager) };
+}
 
 impl Mode {
     #[inline]

@@ -62,7 +62,8 @@ impl Stream {
     /// `work` must use only the memory that it declared, only on the stream that it is given, and
     /// must not wait for another thread's use of those buffers. Calls that queue work, this one
     /// included, return an error inside it. Inside a [capture](Self::capture), the raw stream is a
-    /// capturing one, and what `work` queues becomes part of the graph.
+    /// capturing one, and what `work` queues becomes part of the graph: it may run never or many
+    /// times, and any memory or handle that it did not declare must last as long as the graph.
     ///
     /// ```no_run
     /// # use cutwater_core::{Device, sys};

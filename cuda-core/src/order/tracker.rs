@@ -30,6 +30,9 @@ struct History {
     last_write: Option<Write>,
     /// The lanes that have read since, apart from the writer's.
     readers: Vec<&'static Lane>,
+    /// The lanes that writes have displaced, kept for what is not memory. A module's gate can close
+    /// while a launch is on its way, and then a write does not follow that launch.
+    displaced: Option<Vec<&'static Lane>>,
 }
 
 enum Write {
@@ -59,7 +62,11 @@ impl Tracker {
     /// Tracks a resource that is ready in the order of `writer`, or everywhere if there is none.
     #[inline]
     pub(crate) fn new(context: &'static Context, writer: Option<&'static Lane>) -> Self {
-        let history = History { last_write: writer.map(Write::On), readers: Vec::new() };
+        let history = History {
+            last_write: writer.map(Write::On),
+            readers: Vec::new(),
+            displaced: writer.is_none().then(Vec::new),
+        };
         Self {
             context,
             summary: AtomicU64::new(history.summary(context)),
@@ -115,6 +122,12 @@ impl Tracker {
     }
 
     fn restart(&self, history: &mut History, write: Write) {
+        if let Some(mut displaced) = history.displaced.take() {
+            displaced.extend(history.lanes());
+            displaced.sort_unstable_by_key(|lane| ptr::from_ref(*lane));
+            displaced.dedup_by_key(|lane| ptr::from_ref(*lane));
+            history.displaced = Some(displaced);
+        }
         history.last_write = Some(write);
         history.readers.clear();
         self.summary.store(history.summary(self.context), Ordering::Release);
@@ -124,7 +137,7 @@ impl Tracker {
     #[inline]
     pub(crate) fn sole_user(&mut self) -> Option<&'static Lane> {
         match self.history.get_mut().unwrap_or_else(PoisonError::into_inner) {
-            History { last_write: Some(Write::On(lane)), readers } if readers.is_empty() => {
+            History { last_write: Some(Write::On(lane)), readers, .. } if readers.is_empty() => {
                 Some(*lane).filter(|lane| ptr::eq(lane.context, self.context))
             }
             _ => None,
@@ -137,13 +150,20 @@ impl Tracker {
         if let Some(Write::Before(event)) = &history.last_write {
             event.synchronize()?;
         }
-        history.lanes().try_for_each(|lane| lane.mark_end()?.synchronize())
+        let displaced = history.displaced.iter().flatten().copied();
+        history.lanes().chain(displaced).try_for_each(|lane| lane.mark_end()?.synchronize())
     }
 
     /// Makes every later access take the gate. The caller must hold a borrow that excludes all that
     /// could conflict with the accesses to come; its end publishes the flag.
     pub(crate) fn close_gate(&self) {
         self.gated.store(true, Ordering::Relaxed);
+    }
+
+    /// As [`close_gate`](Self::close_gate), before any access, so that none can slip past a write.
+    pub(crate) fn close_gate_at_birth(&self) {
+        self.close_gate();
+        lock(&self.history).displaced = None;
     }
 
     #[inline]

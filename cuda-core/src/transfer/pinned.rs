@@ -36,7 +36,7 @@ impl Device {
         unsafe { block.as_ptr().write_bytes(0, bytes) };
         let block = Resident::new(self, block);
         // Uploads share the borrow, yet each moves the one event that the host waits for.
-        block.resource().tracker.close_gate();
+        block.resource().tracker.close_gate_at_birth();
         Ok(Pinned { block, len, element: PhantomData })
     }
 }

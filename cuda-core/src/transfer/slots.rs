@@ -5,7 +5,7 @@ use std::{collections::VecDeque, ptr, sync::Mutex};
 
 use crate::{
     Device, Event, Result,
-    driver::{call, log_failure},
+    driver::{call_relaxed, log_failure},
     internal::{Handle, device_local, lock},
     sys::CUstream,
 };
@@ -18,7 +18,7 @@ impl HostBlock {
         let mut raw = ptr::null_mut();
         // Not write-combined, which the host reads very slowly.
         // SAFETY: the pointer is valid for one address.
-        unsafe { call!(cuMemHostAlloc(&mut raw, bytes, 0)) }?;
+        unsafe { call_relaxed!(cuMemHostAlloc(&mut raw, bytes, 0)) }?;
         Ok(Self(Handle(raw.cast())))
     }
 
@@ -30,7 +30,9 @@ impl HostBlock {
 impl Drop for HostBlock {
     fn drop(&mut self) {
         // SAFETY: we own the memory, and its owners drop it only when no copy uses it.
-        log_failure("freeing pinned memory", unsafe { call!(cuMemFreeHost(self.as_ptr().cast())) });
+        log_failure("freeing pinned memory", unsafe {
+            call_relaxed!(cuMemFreeHost(self.as_ptr().cast()))
+        });
     }
 }
 

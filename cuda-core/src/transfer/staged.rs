@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::slots::{Slot, Slots};
 use crate::{
     Device, Result,
-    driver::call,
+    driver::{call, call_relaxed},
     internal::{Handle, lock},
     sys::{CUdeviceptr, CUstream},
 };
@@ -122,7 +122,7 @@ pub(super) unsafe fn upload_directly(stream: CUstream, host: &[u8], to: CUdevice
     // is lost, which stops the copy too.
     unsafe {
         call!(cuMemcpyHtoDAsync_v2(to, host.as_ptr().cast(), host.len(), stream))?;
-        call!(cuStreamSynchronize(stream))
+        call_relaxed!(cuStreamSynchronize(stream))
     }
 }
 
@@ -134,7 +134,7 @@ unsafe fn download_directly(stream: CUstream, from: CUdeviceptr, host: &mut [u8]
     // is lost, which stops the copy too.
     unsafe {
         call!(cuMemcpyDtoHAsync_v2(host.as_mut_ptr().cast(), from, host.len(), stream))?;
-        call!(cuStreamSynchronize(stream))
+        call_relaxed!(cuStreamSynchronize(stream))
     }
 }
 

@@ -87,6 +87,23 @@ fn borrowed_memory_returns_in_its_owners_order() -> Result<()> {
 }
 
 #[test]
+fn a_view_does_not_prolong_a_borrow_and_a_graph_shows_that_it_does() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let [lender, other] = streams(&gpu);
+    let owned = lender.zeros::<u32>(9)?;
+    // SAFETY: `owned` is not used again.
+    let mut borrowed = unsafe { Buffer::<u32>::from_raw(&lender, owned.as_raw(), 9) }?;
+    let (graph, ()) = other.capture(|| other.zero(&mut borrowed))?;
+    assert!(!borrowed.is_sole_holder());
+    drop(graph);
+    let mut never_dropped = std::mem::ManuallyDrop::new(borrowed.slice_mut(1..)?);
+    other.zero(&mut never_dropped)?;
+    assert!(borrowed.is_sole_holder());
+    assert_eq!(fake.calls_during(|| drop(borrowed)), ["cuEventRecord", "cuStreamWaitEvent"]);
+    Ok(())
+}
+
+#[test]
 fn an_owner_is_dropped_after_the_work_on_its_memory() -> Result<()> {
     struct Owner(u64);
     impl Drop for Owner {

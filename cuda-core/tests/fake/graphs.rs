@@ -67,6 +67,7 @@ fn what_a_graph_cannot_hold_is_a_typed_error_that_spoils_nothing() -> Result<()>
     let remote = Device::new(fake.add_peer())?.stream()?.zeros(9)?;
     let (earlier, ()) = stream.capture(|| Ok(()))?;
     let (graph, ()) = stream.capture(|| {
+        assert!(stream.is_capturing() && !other.is_capturing());
         let refused = |outcome, what| assert_refused(outcome, NotCapturable, &[what]);
         refused(stream.download(&buffer).map(drop), "a download");
         refused(stream.synchronize(), "waiting");
@@ -88,6 +89,7 @@ fn what_a_graph_cannot_hold_is_a_typed_error_that_spoils_nothing() -> Result<()>
         );
         stream.zero(&mut buffer)
     })?;
+    assert!(!stream.is_capturing());
     stream.replay(&graph)
 }
 

@@ -77,6 +77,25 @@ fn a_global_is_given_out_once_and_ordered_with_its_modules_kernels() -> Result<(
 }
 
 #[test]
+fn taking_a_global_during_a_launch_does_not_hide_the_launch_from_the_unload() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let [first, second] = streams(&gpu);
+    // SAFETY: the fake driver does not read the image.
+    let module = unsafe { Module::load(&gpu, b"") }?;
+    let (idle, taker) = (module.kernel("")?, module.clone());
+    // A launch that has been ordered is held just short of the driver while the global is written.
+    fake.before_next_launch(move || {
+        let write = || second.zero(&mut taker.global::<u32>("state")?);
+        thread::scope(|scope| scope.spawn(write).join().unwrap()).unwrap();
+    });
+    // SAFETY: the kernel touches nothing.
+    unsafe { first.launch(&idle, GRID, ()) }?;
+    drop((module, idle));
+    assert_eq!(fake.live().modules, 0);
+    Ok(())
+}
+
+#[test]
 fn streams_are_reused() -> Result<()> {
     let (fake, gpu) = open(Model::default());
     (0..100).for_each(|_| drop(streams::<3>(&gpu)));
