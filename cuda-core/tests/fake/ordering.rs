@@ -113,6 +113,7 @@ fn halves_written_by_two_threads_are_both_waited_for() -> Result<()> {
         });
         // One call may hold both halves.
         left.copy(&front, &mut back)?;
+        #[expect(clippy::forget_non_drop, reason = "nothing may come to depend on their drop")]
         mem::forget((front, back));
         whole.zero(&mut buffer)?;
     }
