@@ -1,5 +1,5 @@
-//! GPU compute for people who write ML frameworks: device memory, JIT kernels, GEMM and
-//! convolution, on whichever CUDA 11 to 13 install the machine has.
+//! GPU compute for people who write ML frameworks: device memory, JIT kernels, GEMM,
+//! convolution and tuned kernels, on whichever CUDA 11 to 13 install the machine has.
 //!
 //! Nothing is linked and no CUDA is needed to build. Each library is found and opened at its
 //! first use, and where none is usable the error says why and what to do.

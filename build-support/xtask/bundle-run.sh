@@ -52,9 +52,9 @@ each_program() {
         [[ $program == *"$filter"* ]] && step "$program" "$@" "$program"
     done
     # A wrong override is an error, not a fallback, so this is a host with only a driver.
-    for program in tests/kernels-gpu examples/vecadd; do
-        [[ $program == *"$filter"* ]] && step "$program without NVRTC" env CUTWATER_NVRTC=/dev/null "$@" "$program"
-    done
+    local bare=(env CUTWATER_NVRTC=/dev/null "$@")
+    [[ tests/kernels-gpu == *"$filter"* ]] && step "add without NVRTC" "${bare[@]}" tests/kernels-gpu add::
+    [[ examples/vecadd == *"$filter"* ]] && step "vecadd without NVRTC" "${bare[@]}" examples/vecadd
 }
 
 sanitizer_sees_an_overrun() {
@@ -76,6 +76,11 @@ main() {
         # It measures the cache, which is off here.
         test_options=(--skip reserved_memory)
         each_program "${sanitizer[@]}"
+        # The kernels that use shared memory.
+        for group in maps:: reductions:: rows::; do
+            [[ "racecheck tests/kernels-gpu $group" == *"$filter"* ]] &&
+                step "racecheck $group" "${sanitizer[@]}" --tool racecheck tests/kernels-gpu "$group"
+        done
         ;;
     bench) step speed env CRITERION_HOME="$PWD/results/criterion" bin/speed --bench --noplot -- "$filter" ;;
     peers) step peers bin/peers --commit "$(<commit)" --torch bin/torch_peer.py --output results/ratios.json -- "$filter" ;;

@@ -1,6 +1,6 @@
 //! Checks the layouts of a product, and restates it in cuBLAS's column-major terms.
 
-use cutwater_core::{DType, Layout, Result, error};
+use cutwater_core::{DType, Layout, Result, error, internal};
 
 /// cuBLAS counts sizes and leading dimensions in 32 bits.
 const LARGEST: usize = i32::MAX as usize;
@@ -74,12 +74,7 @@ impl Problem {
         if c.extent() == 0 {
             return Ok(Self::Nothing);
         }
-        if may_overlap(c) {
-            return Err(error!(
-                InvalidArgument,
-                "C is {c}, so its elements may share memory; use larger strides"
-            ));
-        }
+        internal::check_output("C", c)?;
         let Operand { stored: output, transposed: swapped } = operand("C", c)?;
         if a.extent() == 0 {
             return Ok(Self::Zeroes(output));
@@ -94,14 +89,6 @@ impl Problem {
 /// The size and the stride of each axis of a matrix.
 fn axes(matrix: &Layout) -> [(usize, usize); 2] {
     [0, 1].map(|axis| (matrix.shape()[axis], matrix.strides()[axis]))
-}
-
-fn may_overlap(matrix: &Layout) -> bool {
-    let nests = |(size, stride): (usize, usize), (outer_size, outer_stride)| {
-        (size == 1 || stride > 0) && (outer_size == 1 || outer_stride > (size - 1) * stride)
-    };
-    let [first, second] = axes(matrix);
-    !nests(first, second) && !nests(second, first)
 }
 
 fn operand(role: &str, matrix: &Layout) -> Result<Operand> {

@@ -10,6 +10,7 @@ use std::{
 };
 
 use cutwater_loader::Library;
+use smallvec::SmallVec;
 
 pub use crate::driver::check as check_driver;
 use crate::{
@@ -171,4 +172,21 @@ pub fn check_operand<T: Scalar>(role: &str, layout: &Layout, memory: &Slice<T>) 
         return Ok(());
     };
     Err(crate::error!(InvalidArgument, "{role} is {layout}, but {fault}"))
+}
+
+/// Checks that no two elements of `layout` can share memory. Axes that interleave are refused too.
+pub fn check_output(role: &str, layout: &Layout) -> Result<()> {
+    let axes = layout.strides().iter().zip(layout.shape()).filter(|&(_, &size)| size > 1);
+    let mut axes: SmallVec<[_; 8]> = axes.collect();
+    axes.sort_unstable();
+    let nested = axes.iter().try_fold(0, |reach, &(&stride, &size)| {
+        (stride > reach).then(|| reach + (size - 1) * stride)
+    });
+    if nested.is_none() && layout.extent() > 0 {
+        return Err(crate::error!(
+            InvalidArgument,
+            "{role} is {layout}, so its elements may share memory; use larger strides"
+        ));
+    }
+    Ok(())
 }

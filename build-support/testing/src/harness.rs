@@ -7,7 +7,7 @@ use cutwater_loader::Library;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 /// What a test returns. `?` works on any error.
-pub type Outcome = Result<(), Failed>;
+pub type Outcome<T = ()> = Result<T, Failed>;
 
 /// Something that a test cannot run without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -78,6 +78,42 @@ pub fn convolution<T: Float>(
         .collect()
 }
 
+/// An operation that needs a statistic of a whole row. A norm has its epsilon.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum RowOperation {
+    Softmax,
+    LogSoftmax,
+    LayerNorm(f32),
+    RmsNorm(f32),
+}
+
+impl RowOperation {
+    /// Each result, and the error that arithmetic in f32 may add to it.
+    pub fn apply(self, row: &[f64]) -> Vec<(f64, f64)> {
+        let mean = |term: &dyn Fn(f64) -> f64| {
+            row.iter().map(|&x| term(x)).sum::<f64>() / row.len() as f64
+        };
+        let unit = 16.0 * <f32 as Float>::EPSILON;
+        let (centre, epsilon) = match self {
+            Self::LayerNorm(epsilon) => (mean(&|x| x), epsilon),
+            Self::RmsNorm(epsilon) => (0.0, epsilon),
+            Self::Softmax | Self::LogSoftmax => {
+                let top = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+                let log_sum = row.iter().map(|x| (x - top).exp()).sum::<f64>().ln();
+                let result = |log: f64| match self {
+                    Self::Softmax => (log.exp(), unit * log.exp()),
+                    _ => (log, unit * log.abs().max(1.0)),
+                };
+                return row.iter().map(|x| result(x - top - log_sum)).collect();
+            }
+        };
+        let scale = (mean(&|x| (x - centre).powi(2)) + f64::from(epsilon)).sqrt().recip();
+        let typical = mean(&f64::abs);
+        row.iter().map(|x| ((x - centre) * scale, unit * (x.abs() + typical) * scale)).collect()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use cutwater_core::DType;
@@ -96,5 +132,10 @@ mod tests {
         let (input, filter) = (counting(&[1, 1, 3, 3]), counting(&[1, 1, 2, 2]));
         assert!(convolution(&input, &filter, window, [0, 0, 0, 0]).allows(15f32));
         assert!(convolution(&input, &filter, window, [0, 0, 1, 0]).allows(73f32));
+        let first = |operation: RowOperation, row: [f64; 2]| operation.apply(&row)[0].0 as f32;
+        assert_eq!(first(RowOperation::Softmax, [0.0, 3f64.ln()]), 0.25);
+        assert_eq!(first(RowOperation::LogSoftmax, [5.0, 5.0]), -2f32.ln());
+        assert_eq!(first(RowOperation::LayerNorm(3.0), [1.0, 3.0]), -0.5);
+        assert_eq!(first(RowOperation::RmsNorm(0.0), [1.0, 7.0]), 0.2);
     }
 }

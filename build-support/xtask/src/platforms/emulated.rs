@@ -7,8 +7,9 @@ use anyhow::Result;
 use super::{debian, require_libraries_from, toolchain};
 use crate::{downloads, process, wheels::Generation};
 
-/// These start cargo, which an emulated program cannot do.
-const LEFT_OUT: [&str; 1] = ["misuse_does_not_compile"];
+/// The first starts cargo, which an emulated program cannot do. The others are slow there, and show
+/// nothing about the platform.
+const LEFT_OUT: [&str; 2] = ["misuse_does_not_compile", "every_kernel_compiles"];
 const MINGW: &str = "x86_64-w64-mingw32-gcc";
 
 pub(super) fn test_windows() -> Result<()> {
@@ -46,7 +47,7 @@ pub(super) fn test_aarch64() -> Result<()> {
 }
 
 fn test(cargo: &mut Command, venv: impl AsRef<OsStr>) -> Result<()> {
-    eprintln!("Left out, because they run cargo: {}", LEFT_OUT.join(", "));
+    eprintln!("Left out: {}", LEFT_OUT.join(", "));
     cargo.args(["--no-fail-fast", "--"]).args(LEFT_OUT.iter().flat_map(|name| ["--skip", name]));
     process::visibly(require_libraries_from(venv, cargo))
 }

@@ -1,30 +1,14 @@
-//! The kernels' results on a real GPU. The bundle runs them with NVRTC and without.
+//! `add`, which the bundle runs with NVRTC and without.
 
-use std::process::ExitCode;
-
-use cutwater_core::{Device, ErrorKind::*, bf16, f16};
+use cutwater_core::{Device, ErrorKind::*, f16};
 use cutwater_kernels::add;
-use cutwater_testing::{Float, Need, Outcome, Suite, assert_refused, random, tests};
-
-fn main() -> ExitCode {
-    let tests = tests![
-        add_is_exact_at_any_length_and_alignment::<f32>,
-        add_is_exact_at_any_length_and_alignment::<f16>,
-        add_is_exact_at_any_length_and_alignment::<bf16>,
-        add_keeps_special_values::<f32>,
-        add_keeps_special_values::<f16>,
-        add_keeps_special_values::<bf16>,
-        add_reaches_past_32_bit_indices,
-        add_refuses_what_it_cannot_do,
-    ];
-    Suite::from_args().needing(&[Need::Gpu], tests).run()
-}
+use cutwater_testing::{Float, Outcome, assert_refused, random};
 
 fn exact_sum<T: Float>(a: T, b: T) -> T {
     T::narrow(a.widen() + b.widen())
 }
 
-fn add_is_exact_at_any_length_and_alignment<T: Float>() -> Outcome {
+pub(crate) fn is_exact_at_any_length_and_alignment<T: Float>() -> Outcome {
     let stream = Device::new(0)?.stream()?;
     let lengths = (0..=17).chain([1023, 1024, 2047, 2048, 2049, 100_003]);
     let skews =
@@ -48,7 +32,7 @@ fn add_is_exact_at_any_length_and_alignment<T: Float>() -> Outcome {
     Ok(())
 }
 
-fn add_keeps_special_values<T: Float>() -> Outcome {
+pub(crate) fn keeps_special_values<T: Float>() -> Outcome {
     let stream = Device::new(0)?.stream()?;
     let values = [
         0.0,
@@ -75,7 +59,7 @@ fn add_keeps_special_values<T: Float>() -> Outcome {
     Ok(())
 }
 
-fn add_reaches_past_32_bit_indices() -> Outcome {
+pub(crate) fn reaches_past_32_bit_indices() -> Outcome {
     let stream = Device::new(0)?.stream()?;
     let (len, tail) = ((1 << 32) + 1001, random::<f16>(1, 2002));
     let (mut a, mut sum) = (stream.zeros::<f16>(len)?, stream.zeros::<f16>(len)?);
@@ -87,7 +71,7 @@ fn add_reaches_past_32_bit_indices() -> Outcome {
     Ok(())
 }
 
-fn add_refuses_what_it_cannot_do() -> Outcome {
+pub(crate) fn refuses_what_it_cannot_do() -> Outcome {
     let stream = Device::new(0)?.stream()?;
     let (short, long, mut sum) = (stream.zeros::<f32>(3)?, stream.zeros(4)?, stream.zeros(4)?);
     assert_refused(add(&stream, &long, &short, &mut sum), InvalidArgument, &["4 and 3"]);

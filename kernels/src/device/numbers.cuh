@@ -1,0 +1,95 @@
+// The element types under their Rust names, and conversions that need no CUDA header.
+#pragma once
+
+#define INLINE __device__ __forceinline__
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+
+template <class A, class B> constexpr bool SAME = false;
+template <class A> constexpr bool SAME<A, A> = true;
+template <class T> constexpr bool IS_HALF = SAME<T, f16> || SAME<T, bf16>;
+template <class T> constexpr bool IS_FLOAT = SAME<T, f32> || SAME<T, f64>;
+template <class T> constexpr bool IS_SIGNED = SAME<T, i8> || SAME<T, i16> || SAME<T, i32> || SAME<T, i64>;
+
+INLINE f32 infinity() { return __int_as_float(0x7f800000); }
+
+// The type that arithmetic is done in: f32 for the halves, and any other type itself.
+template <class T> INLINE T widen(T x) { return x; }
+INLINE f32 widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+INLINE f32 widen(f16 x) {
+    f32 wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return wide;
+}
+
+// Two halves in a word, `low` first, each rounded to nearest with ties to even.
+template <class Half>
+INLINE u32 narrow_pair(f32 low, f32 high) {
+    u32 pair;
+#if __CUDA_ARCH__ >= 800
+    if constexpr (SAME<Half, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#else
+    const auto narrow = [](f32 x) -> u32 {
+        if constexpr (SAME<Half, f16>) {
+            u16 bits;
+            asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+            return bits;
+        } else {
+            // The carry would turn a NaN into a number.
+            const u32 bits = __float_as_uint(x);
+            return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+        }
+    };
+    pair = narrow(low) | narrow(high) << 16;
+#endif
+    return pair;
+}
+
+// As Rust's `as`: a float saturates to an integer, and NaN gives 0. C++ leaves both undefined.
+template <class To, class From>
+INLINE To convert(From x) {
+    if constexpr (IS_HALF<From>) {
+        return convert<To>(widen(x));
+    } else if constexpr (IS_HALF<To>) {
+        return To{u16(narrow_pair<To>(f32(x), 0))};
+    } else if constexpr (SAME<To, bool>) {
+        return x != From(0);
+    } else if constexpr (IS_FLOAT<From> && !IS_FLOAT<To>) {
+        constexpr u64 HIGHEST = ~0ull >> (64 - 8 * sizeof(To) + IS_SIGNED<To>);
+        constexpr From BEYOND = From(HIGHEST / 2 + 1) * 2;
+        constexpr From LOWEST = IS_SIGNED<To> ? -BEYOND : 0;
+        return x >= BEYOND ? To(HIGHEST) : x > LOWEST ? To(x) : x == x ? To(LOWEST) : To(0);
+    } else {
+        return To(x);
+    }
+}
+
+// NaN wins, as in PyTorch.
+template <class T>
+INLINE T maximum(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (SAME<T, f32>) {
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+        return a;
+    } else
+#endif
+        return a > b || a != a ? a : b;
+}
+
+template <class T>
+INLINE T minimum(T a, T b) {
+    if constexpr (IS_FLOAT<T>) return -maximum(-a, -b);
+    else return a < b ? a : b;
+}

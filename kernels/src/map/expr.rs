@@ -1,0 +1,150 @@
+//! Typed expressions over the elements of tensors.
+
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use cutwater_core::{DType, Scalar, bf16, f16};
+use smallvec::SmallVec;
+
+use super::formula::MAX_STEPS;
+use crate::Tensor;
+
+/// The type of an [`Expr`]: a [`Number`], or `bool`.
+pub trait Value: sealed::Value {}
+
+/// An integer of 8 to 64 bits, or a [`Float`].
+pub trait Number: Value + Scalar {}
+
+/// `f16`, `bf16`, `f32` or `f64`.
+pub trait Float: Number {}
+
+mod sealed {
+    pub trait Value: Copy {
+        const TYPE: super::Type;
+
+        /// The bytes of the value, then zeroes.
+        fn bits(self) -> u64;
+    }
+}
+
+/// `None` is `bool`.
+pub(crate) type Type = Option<DType>;
+
+macro_rules! numbers {
+    ($($type:ty)*) => {$(
+        impl Value for $type {}
+        impl Number for $type {}
+        impl sealed::Value for $type {
+            const TYPE: Type = Some(Self::DTYPE);
+
+            fn bits(self) -> u64 {
+                padded(&self.to_le_bytes())
+            }
+        }
+    )*};
+}
+
+numbers!(f16 bf16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
+
+fn padded(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+}
+
+impl Value for bool {}
+impl sealed::Value for bool {
+    const TYPE: Type = None;
+
+    fn bits(self) -> u64 {
+        self.into()
+    }
+}
+
+impl Float for f16 {}
+impl Float for bf16 {}
+impl Float for f32 {}
+impl Float for f64 {}
+
+/// What [`map`](crate::map) computes for each element, as a `T`.
+///
+/// It is built from [`Tensor::load`], [`Expr::previous`] and numbers, with operators and methods.
+/// Numbers are passed at each launch, so new ones compile nothing. To use a part twice, clone it or
+/// borrow it; it is computed once.
+///
+/// - Integers wrap. Dividing one by 0 gives 0, and its remainder is the dividend.
+/// - f16 and bf16 are carried as f32, and rounded only by [`cast`](Self::cast) and when stored.
+/// - A product and a sum may be fused, with one rounding.
+///
+/// An expression has at most 16 tensors, 128 numbers and 512 steps in all.
+#[derive(Clone)]
+#[must_use]
+pub struct Expr<'a, T> {
+    pub(crate) node: Arc<Node<'a>>,
+    value: PhantomData<T>,
+}
+
+pub(crate) struct Node<'a> {
+    pub(super) result: Type,
+    pub(super) source: Source<'a>,
+    /// Bounded, because walking and dropping a chain both recurse.
+    depth: usize,
+}
+
+pub(super) enum Source<'a> {
+    Tensor(&'a Tensor<'a>),
+    Previous,
+    Number(u64),
+    Cast(Arc<Node<'a>>),
+    /// A function of `functions.cuh`.
+    Function(&'static str, SmallVec<[Arc<Node<'a>>; 3]>),
+    TooDeep,
+}
+
+impl<'a> Tensor<'a> {
+    /// Each element, converted as by [`Expr::cast`] if the tensor has another type.
+    pub fn load<T: Value>(&'a self) -> Expr<'a, T> {
+        Expr::new(Source::Tensor(self))
+    }
+}
+
+impl<'a, T: Value> Expr<'a, T> {
+    pub(super) fn new(source: Source<'a>) -> Self {
+        let depth = 1 + match &source {
+            Source::Cast(operand) => operand.depth,
+            Source::Function(_, operands) => operands.iter().map(|it| it.depth).max().unwrap_or(0),
+            _ => 0,
+        };
+        let (source, depth) =
+            if depth > MAX_STEPS { (Source::TooDeep, 1) } else { (source, depth) };
+        Self { node: Arc::new(Node { result: T::TYPE, source, depth }), value: PhantomData }
+    }
+
+    /// What the output's element held before, converted as by [`cast`](Self::cast). With it a map
+    /// works in place.
+    #[doc(alias = "in_place")]
+    pub fn previous() -> Self {
+        Self::new(Source::Previous)
+    }
+
+    /// Converts as `as` does: floats round to nearest, a float saturates to an integer and NaN gives
+    /// 0, and integers wrap. All but 0 is `true`. The way to f16 and bf16 is through f32.
+    pub fn cast<U: Value>(self) -> Expr<'a, U> {
+        Expr::new(Source::Cast(self.node))
+    }
+}
+
+impl<T: Value> From<T> for Expr<'_, T> {
+    fn from(number: T) -> Self {
+        Self::new(Source::Number(number.bits()))
+    }
+}
+
+impl<'a, T: Value> From<&Expr<'a, T>> for Expr<'a, T> {
+    fn from(shared: &Self) -> Self {
+        shared.clone()
+    }
+}
+
+impl<T> fmt::Debug for Expr<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Expr<{}>", std::any::type_name::<T>())
+    }
+}

@@ -1,0 +1,79 @@
+// The functions that an expression can apply, under the names that `functions.rs` gives them.
+#pragma once
+#include "packs.cuh"
+
+// A number as it is passed: its bytes, then zeroes.
+template <class T>
+INLINE T number(u64 bits) {
+    return same_bits<Pack<u64, 1>>(bits).template part<T>(0);
+}
+
+namespace apply {
+
+// Integers wrap, which C++ promises only for unsigned types of at least 32 bits.
+template <class T>
+INLINE auto wrapping(T x) {
+    if constexpr (IS_FLOAT<T>) return x;
+    else if constexpr (sizeof(T) == 8) return u64(x);
+    else return u32(x);
+}
+
+template <class T> INLINE T add(T a, T b) { return T(wrapping(a) + wrapping(b)); }
+template <class T> INLINE T sub(T a, T b) { return T(wrapping(a) - wrapping(b)); }
+template <class T> INLINE T mul(T a, T b) { return T(wrapping(a) * wrapping(b)); }
+template <class T> INLINE T neg(T a) { return T(-wrapping(a)); }
+
+template <class T>
+INLINE T div(T a, T b) {
+    if constexpr (IS_FLOAT<T>) return a / b;
+    else return b == 0 ? T(0) : IS_SIGNED<T> && b == T(-1) ? neg(a) : T(a / b);
+}
+
+template <class T>
+INLINE T rem(T a, T b) {
+    if constexpr (IS_FLOAT<T>) return ::fmod(a, b);
+    else return sub(a, mul(div(a, b), b));
+}
+
+template <class T>
+INLINE T abs(T a) {
+    if constexpr (IS_FLOAT<T>) return ::fabs(a);
+    else if constexpr (IS_SIGNED<T>) return a < 0 ? neg(a) : a;
+    else return a;
+}
+
+template <class T> INLINE T min(T a, T b) { return minimum(a, b); }
+template <class T> INLINE T max(T a, T b) { return maximum(a, b); }
+template <class T> INLINE T relu(T a) { return maximum(a, T(0)); }
+
+template <class T> INLINE bool lt(T a, T b) { return a < b; }
+template <class T> INLINE bool le(T a, T b) { return a <= b; }
+template <class T> INLINE bool gt(T a, T b) { return a > b; }
+template <class T> INLINE bool ge(T a, T b) { return a >= b; }
+template <class T> INLINE bool eq(T a, T b) { return a == b; }
+template <class T> INLINE bool ne(T a, T b) { return a != b; }
+template <class T> INLINE T select(bool condition, T a, T b) { return condition ? a : b; }
+INLINE bool both(bool a, bool b) { return a && b; }
+INLINE bool either(bool a, bool b) { return a || b; }
+INLINE bool invert(bool a) { return !a; }
+
+using ::ceil, ::cos, ::erf, ::exp, ::floor, ::sin, ::sqrt, ::tanh;
+template <class T> INLINE T ln(T a) { return ::log(a); }
+template <class T> INLINE T powf(T a, T b) { return ::pow(a, b); }
+template <class T> INLINE T round_ties_even(T a) { return ::rint(a); }
+INLINE f32 rsqrt(f32 a) { return ::rsqrtf(a); }
+INLINE f64 rsqrt(f64 a) { return ::rsqrt(a); }
+
+// The exact division has a slow branch, and this one is within 2 units in the last place.
+INLINE f32 sigmoid(f32 a) { return __fdividef(1, 1 + ::expf(-a)); }
+INLINE f64 sigmoid(f64 a) { return 1 / (1 + ::exp(-a)); }
+template <class T> INLINE T silu(T a) { return a * sigmoid(a); }
+template <class T> INLINE T gelu(T a) { return T(0.5) * a * (1 + erf(a * T(0.70710678118654752))); }
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
+template <class T>
+INLINE T gelu_tanh(T a) {
+    return a * sigmoid(T(2 * 0.79788456080286536) * a * (1 + T(0.044715) * a * a));
+}
+
+}  // namespace apply

@@ -1,0 +1,143 @@
+//! The operators and methods of expressions. Each is a function of `functions.cuh`.
+
+use std::{ops, sync::Arc};
+
+use cutwater_core::{bf16, f16};
+
+use super::expr::{Expr, Float, Node, Number, Source, Value};
+
+fn apply<'a, T: Value, const N: usize>(
+    name: &'static str,
+    operands: [Arc<Node<'a>>; N],
+) -> Expr<'a, T> {
+    Expr::new(Source::Function(name, operands.into_iter().collect()))
+}
+
+macro_rules! unary {
+    ($($name:ident: $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $name(self) -> Self {
+            apply(stringify!($name), [self.node])
+        }
+    )*};
+}
+
+macro_rules! binary {
+    ($($name:ident -> $result:ty: $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $name(self, other: impl Into<Self>) -> Expr<'a, $result> {
+            apply(stringify!($name), [self.node, other.into().node])
+        }
+    )*};
+}
+
+impl<'a, T: Number> Expr<'a, T> {
+    unary! {
+        abs: "The magnitude.",
+        relu: "The greater of this and 0. NaN stays.",
+    }
+    binary! {
+        min -> T: "The lesser, or NaN if either is.",
+        max -> T: "The greater, or NaN if either is.",
+        lt -> bool: "`self < other`.",
+        le -> bool: "`self <= other`.",
+        gt -> bool: "`self > other`.",
+        ge -> bool: "`self >= other`.",
+        eq -> bool: "`self == other`.",
+        ne -> bool: "`self != other`.",
+    }
+}
+
+impl<'a, T: Float> Expr<'a, T> {
+    unary! {
+        sqrt: "The square root.",
+        rsqrt: "1 over the square root.",
+        exp: "e to this power.",
+        ln: "The natural logarithm.",
+        sin: "The sine.",
+        cos: "The cosine.",
+        tanh: "The hyperbolic tangent.",
+        erf: "The error function.",
+        floor: "The nearest whole number that is no greater.",
+        ceil: "The nearest whole number that is no less.",
+        round_ties_even: "The nearest whole number, and the even one of two.",
+        sigmoid: "`1 / (1 + exp(-self))`.",
+        silu: "`self * sigmoid(self)`.",
+        gelu: "GELU, by the error function.",
+        gelu_tanh: "GELU, by its approximation with `tanh`.",
+    }
+    binary! {
+        powf -> T: "This to the power of `other`.",
+    }
+}
+
+impl<'a> Expr<'a, bool> {
+    /// `if_true` where this holds, and `if_false` elsewhere.
+    #[doc(alias = "where", alias = "masked_fill")]
+    pub fn select<T: Value>(
+        self,
+        if_true: impl Into<Expr<'a, T>>,
+        if_false: impl Into<Expr<'a, T>>,
+    ) -> Expr<'a, T> {
+        apply("select", [self.node, if_true.into().node, if_false.into().node])
+    }
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident::$name:ident),*) => {$(
+        arithmetic!(@left $trait::$name, Expr<'a, T>, &Expr<'a, T>);
+        arithmetic!(@right $trait::$name, f16 bf16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
+    )*};
+    (@left $trait:ident::$name:ident, $($left:ty),*) => {$(
+        impl<'a, T: Number, Right: Into<Expr<'a, T>>> ops::$trait<Right> for $left {
+            type Output = Expr<'a, T>;
+
+            fn $name(self, right: Right) -> Expr<'a, T> {
+                apply(stringify!($name), [Expr::<T>::from(self).node, right.into().node])
+            }
+        }
+    )*};
+    (@right $trait:ident::$name:ident, $($number:ty)*) => {$(
+        impl<'a> ops::$trait<Expr<'a, $number>> for $number {
+            type Output = Expr<'a, $number>;
+
+            fn $name(self, right: Self::Output) -> Self::Output {
+                Expr::from(self).$name(right)
+            }
+        }
+    )*};
+}
+
+arithmetic!(Add::add, Sub::sub, Mul::mul, Div::div, Rem::rem);
+
+impl<T: Number> ops::Neg for Expr<'_, T> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        apply("neg", [self.node])
+    }
+}
+
+impl<Right: Into<Self>> ops::BitAnd<Right> for Expr<'_, bool> {
+    type Output = Self;
+
+    fn bitand(self, right: Right) -> Self {
+        apply("both", [self.node, right.into().node])
+    }
+}
+
+impl<Right: Into<Self>> ops::BitOr<Right> for Expr<'_, bool> {
+    type Output = Self;
+
+    fn bitor(self, right: Right) -> Self {
+        apply("either", [self.node, right.into().node])
+    }
+}
+
+impl ops::Not for Expr<'_, bool> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        apply("invert", [self.node])
+    }
+}

@@ -1,0 +1,40 @@
+// How a map reaches the elements of a pack in one tensor.
+#pragma once
+#include "packs.cuh"
+#include "walk.cuh"
+
+enum class Reach {
+    // They are neighbours.
+    RUN,
+    // They are all one element.
+    REPEAT,
+    // Each is found by itself.
+    SCATTERED,
+    // They are in a tile of shared memory, which was filled along another axis.
+    STAGED,
+};
+
+// `place(lane)` is the address of each element.
+template <int LEN, Reach REACH, int ALIGN, bool IS_WRITTEN, class T, class Place>
+INLINE Pack<T, LEN> fetch(Place place) {
+    if constexpr (REACH == Reach::RUN) {
+        return load<LEN, ALIGN, IS_WRITTEN>(place(0));
+    } else {
+        Pack<T, LEN> pack;
+        T element;
+        UNROLLED for (int lane = 0; lane < LEN; ++lane) {
+            if (lane == 0 || REACH == Reach::SCATTERED) element = load<1, 1, IS_WRITTEN>(place(lane))[0];
+            pack.set(lane, element);
+        }
+        return pack;
+    }
+}
+
+template <Reach REACH, int ALIGN, class T, int LEN, class Place>
+INLINE void deliver(const Pack<T, LEN>& pack, Place place) {
+    if constexpr (REACH == Reach::RUN) {
+        store<ALIGN>(place(0), pack);
+    } else {
+        UNROLLED for (int lane = 0; lane < LEN; ++lane) *place(lane) = pack[lane];
+    }
+}

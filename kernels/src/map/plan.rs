@@ -1,0 +1,328 @@
+//! Chooses the kernel and the launch for a map.
+
+use cutwater_core::{Grid, Layout, Result, error};
+use smallvec::SmallVec;
+
+use super::{
+    code::{Form, MapKernel, Operand, Reach},
+    formula::Formula,
+};
+use crate::{
+    tensor::Place,
+    variant::grid,
+    walk::{Index, PACK_BYTES, Walk, alignment},
+};
+
+const FLAT_THREADS: usize = 128;
+const TILE_THREADS: usize = 512;
+/// What a tile's inputs take together, or its output if that is more. Each side of a square one has
+/// at least 256 bytes, below which the memory slows down.
+const TILE_BYTES: usize = 32 << 10;
+/// A smaller matrix leaves most of a block idle, and lies in few cache lines anyway.
+const SMALLEST_TILED: usize = 512;
+
+/// A tensor of the output's shape, and whether it is the output's own memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Member {
+    pub(crate) place: Place,
+    pub(crate) is_output: bool,
+}
+
+impl Member {
+    fn operand(&self, reach: Reach, walk: &Walk) -> Operand {
+        Operand { dtype: self.place.dtype(), reach, is_written: self.is_output, rank: walk.rank() }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) kernel: MapKernel,
+    pub(crate) grid: Grid,
+    pub(crate) geometry: Geometry,
+}
+
+/// The structs of `flat.cuh` or `tiled.cuh`: the `Extent`, then a walk for each operand.
+#[derive(Debug)]
+pub(crate) enum Geometry {
+    Flat([u64; 3], Vec<[u64; 16]>),
+    Tiled(Box<[u64; 34]>, Vec<[u64; 18]>),
+}
+
+/// `input` with the shape of `output`, by NumPy's rules.
+pub(crate) fn broadcast(input: &Layout, output: &Layout) -> Result<Layout> {
+    let (own, shape) = (input.shape(), output.shape());
+    if own == shape {
+        return Ok(*input);
+    }
+    let fits = |(&own, &size): (&usize, &usize)| own == size || own == 1;
+    if own.len() > shape.len() || !own.iter().rev().zip(shape.iter().rev()).all(fits) {
+        return Err(error!(
+            InvalidArgument,
+            "an input of shape {own:?} does not broadcast to the output's {shape:?}; counting from \
+             the last axis, give each the output's size or 1"
+        ));
+    }
+    let kept =
+        own.iter().zip(input.strides()).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
+    let strides: SmallVec<[_; 8]> = (own.len()..shape.len()).map(|_| 0).chain(kept).collect();
+    Layout::strided(input.dtype(), shape, &strides)
+}
+
+/// A size, and the axis whose strides it has.
+type Merged = (usize, usize);
+
+struct Problem<'a> {
+    /// The output, then the inputs.
+    members: &'a [Member],
+    /// In the order of the output's memory, merged where they can be in every tensor.
+    axes: SmallVec<[Merged; 8]>,
+    index: Index,
+    /// The elements of the widest streamed type that fill a pack.
+    len: usize,
+}
+
+/// `members` are the output, which is not empty, and then the formula's inputs.
+pub(crate) fn plan(formula: Formula, members: &[Member]) -> Plan {
+    let output = &members[0].place;
+    let shape = output.layout.shape();
+    let mut order: SmallVec<[_; 8]> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
+    order.sort_unstable_by_key(|&axis| output.stride(axis));
+    let mut axes = SmallVec::<[Merged; 8]>::new();
+    for axis in order {
+        let follows = |(size, inner): Merged| {
+            members.iter().all(|it| it.place.stride(axis) == size * it.place.stride(inner))
+        };
+        match axes.last_mut() {
+            Some(last) if follows(*last) => last.0 *= shape[axis],
+            _ => axes.push((shape[axis], axis)),
+        }
+    }
+    let index = Index::for_places(members.iter().map(|member| &member.place));
+    let mut problem = Problem { members, axes, index, len: 0 };
+    let widest = problem.streamed_sizes(members).max().unwrap_or(1);
+    problem.len = PACK_BYTES / widest;
+    match problem.crossing_axis() {
+        Some(y) => problem.tiled(formula, y),
+        None => problem.flat(formula),
+    }
+}
+
+impl Problem<'_> {
+    fn repeats(&self, place: &Place) -> bool {
+        self.axes.iter().any(|&(_, axis)| place.stride(axis) == 0)
+    }
+
+    fn streamed_sizes(&self, members: &[Member]) -> impl Iterator<Item = usize> {
+        let streamed = members.iter().filter(|member| !self.repeats(&member.place));
+        streamed.map(|member| member.place.dtype().size())
+    }
+
+    fn flat(&self, formula: Formula) -> Plan {
+        let walk = |member: &Member| {
+            Walk::new(self.axes.iter().map(|&(size, axis)| (size, member.place.stride(axis))))
+        };
+        let walks: SmallVec<[_; 4]> = self.members.iter().map(walk).collect();
+        let (output, start) = (&walks[0], self.members[0].place.start);
+        let total = output.count();
+        // Stores that miss their alignment cost far more than loads, so packs follow the output.
+        let (len, head) = if output.rank() == 1 && output.inner().stride == 1 {
+            (self.len, (start.wrapping_neg() % self.len).min(total))
+        } else {
+            (output.pack_len(start, self.len), 0)
+        };
+        let packs = (total - head) / len;
+
+        let operand = |(member, walk): (&Member, &Walk)| {
+            let inner = walk.inner();
+            let stays_in_a_row = walk.rank() == 1 || head == 0 && inner.size % len == 0;
+            let reach = match inner.stride {
+                0 if stays_in_a_row => Reach::Repeat,
+                1 if stays_in_a_row => Reach::Run(alignment(
+                    walk.strides().skip(1).chain([member.place.start + head]),
+                    len,
+                )),
+                _ => Reach::Scattered,
+            };
+            member.operand(reach, walk)
+        };
+        let operands = self.members.iter().zip(&walks).map(operand).collect();
+        // One pack in flight per thread hides the latency, and more is slower.
+        let loaded = self.streamed_sizes(&self.members[1..]).sum::<usize>().max(1) * len;
+        let unroll = (PACK_BYTES / loaded).clamp(1, 8);
+        let threads = FLAT_THREADS;
+        let form = Form::Flat { unroll };
+        Plan {
+            kernel: MapKernel { formula, form, index: self.index, threads, len, operands },
+            grid: grid(packs.div_ceil(threads * unroll).max(1), [threads, 1]),
+            geometry: Geometry::Flat(
+                [head, packs, total - packs * len].map(|number| number as u64),
+                walks.iter().map(|walk| walk.encode(self.index).0).collect(),
+            ),
+        }
+    }
+
+    /// The place in `axes` along which the largest input that lies across the output is dense.
+    fn crossing_axis(&self) -> Option<usize> {
+        let &(width, x) = self.axes.first()?;
+        let crossing = self.members.iter().filter(|member| member.place.stride(x) > 1);
+        let dense_axis = |place: &Place| {
+            let y = self.axes.iter().position(|&(_, axis)| place.stride(axis) == 1)?;
+            (width * self.axes[y].0 >= SMALLEST_TILED).then_some((place.layout.extent(), y))
+        };
+        crossing.filter_map(|member| dense_axis(&member.place)).max().map(|(_, y)| y)
+    }
+
+    /// The longest packs along `along`, up to `limit`, that are aligned throughout `place`.
+    fn aligned_along(&self, place: &Place, (size, along): Merged, limit: usize) -> usize {
+        let others = self.axes.iter().filter(|&&(_, axis)| axis != along);
+        alignment(others.map(|&(_, axis)| place.stride(axis)).chain([place.start, size]), limit)
+    }
+
+    fn tiling(&self, y_place: usize) -> Tiling {
+        let [across @ (width, x), down @ (height, y)] = [self.axes[0], self.axes[y_place]];
+        let (output, inputs) = (&self.members[0].place, &self.members[1..]);
+        let is_staged = |place: &Place| place.stride(x) > 1 && place.stride(y) == 1;
+        let aligned =
+            if output.stride(x) == 1 { self.aligned_along(output, across, self.len) } else { 0 };
+        // A halo does not pay for short rows, nor in the small tiles of many inputs.
+        let has_halo = (1..self.len / 2).contains(&aligned)
+            && width >= 12 * self.len
+            && inputs.len() <= 2
+            && inputs.iter().all(|input| is_staged(&input.place));
+        let (len, halo) = if has_halo { (self.len, self.len) } else { (aligned.max(1), 0) };
+        let reach = |Member { place, is_output }: &Member| match place.stride(x) {
+            0 => Reach::Repeat,
+            1 if *is_output => Reach::Run(len),
+            1 => Reach::Run(self.aligned_along(place, across, len)),
+            _ if is_staged(place) => {
+                Reach::Staged(self.aligned_along(place, down, PACK_BYTES / place.dtype().size()))
+            }
+            _ => Reach::Scattered,
+        };
+        let reaches: SmallVec<[_; 4]> = self.members.iter().map(reach).collect();
+
+        let size = |member: &Member| member.place.dtype().size();
+        let bytes = inputs.iter().map(size).sum::<usize>().max(size(&self.members[0])).max(2);
+        let area = TILE_BYTES / bytes.next_power_of_two();
+        let side = |size: usize, most: usize| size.next_power_of_two().min(most);
+        // The last row's packs may start up to `halo - 1` early, and so end as early.
+        let covered = width + halo.saturating_sub(1);
+        let tile_x = side(covered + halo, area / side(height, 1 << (area.ilog2() / 2)));
+        let tile = [tile_x, side(height, area / tile_x)];
+        let steps = [tile_x - halo, tile[1]];
+        let counts = [covered.div_ceil(steps[0]), height.div_ceil(steps[1])];
+        Tiling { len, halo, reaches, tile, steps, counts }
+    }
+
+    fn tiled(&self, formula: Formula, y_place: usize) -> Plan {
+        let [(width, x), (height, y)] = [self.axes[0], self.axes[y_place]];
+        let Tiling { len, halo, reaches, tile, steps, counts } = self.tiling(y_place);
+        // Neighbouring blocks write neighbouring memory, which matters more than reading it.
+        let to_tile = |strides: [usize; 2], place: Option<&Place>| {
+            let own = [0, 1].map(|side| (counts[side], strides[side] * steps[side]));
+            let batch = (1..self.axes.len()).filter(|&it| it != y_place).map(|it| self.axes[it]);
+            let batch = batch.map(|(size, axis)| (size, place.map_or(0, |it| it.stride(axis))));
+            Walk::new(own.into_iter().chain(batch))
+        };
+        let corners = [to_tile([1, 0], None), to_tile([0, 1], None)];
+        let mut extent = Box::new([0; 34]);
+        extent[..2].copy_from_slice(&[width as u64, height as u64]);
+        for (words, corner) in extent[2..].chunks_mut(16).zip(&corners) {
+            words.copy_from_slice(&corner.encode(self.index).0);
+        }
+        let operand = |(member, reach): (&Member, Reach)| {
+            let strides = [x, y].map(|axis| member.place.stride(axis));
+            let walk = to_tile(strides, Some(&member.place));
+            let mut words = [0; 18];
+            words[..16].copy_from_slice(&walk.encode(self.index).0);
+            words[16..].copy_from_slice(&strides.map(|stride| stride as u64));
+            (member.operand(reach, &walk), words)
+        };
+        let (operands, walks) = self.members.iter().zip(reaches).map(operand).unzip();
+        let form = Form::Tiled { tile, halo, ranks: corners.each_ref().map(Walk::rank) };
+        let threads = (tile[0] * tile[1] / 16).clamp(64, TILE_THREADS);
+        Plan {
+            kernel: MapKernel { formula, form, index: self.index, threads, len, operands },
+            grid: grid(corners[0].count(), [threads, 1]),
+            geometry: Geometry::Tiled(extent, walks),
+        }
+    }
+}
+
+/// Pairs are along x and y.
+struct Tiling {
+    len: usize,
+    halo: usize,
+    reaches: SmallVec<[Reach; 4]>,
+    tile: [usize; 2],
+    /// From one tile to the next.
+    steps: [usize; 2],
+    counts: [usize; 2],
+}
+
+#[cfg(test)]
+mod tests {
+    use cutwater_core::{DType, DType::*, ErrorKind::InvalidArgument};
+    use cutwater_testing::assert_refused;
+
+    use super::{Reach::*, *};
+
+    /// Takes each tensor's type, strides and start, the output first.
+    fn kernel(shape: &[usize], tensors: &[(DType, &[usize], usize)]) -> MapKernel {
+        let member = |(place, &(dtype, strides, start))| Member {
+            place: Place { layout: Layout::strided(dtype, shape, strides).unwrap(), start },
+            is_output: place == 0,
+        };
+        plan(Formula::identity(None), &tensors.iter().enumerate().map(member).collect::<Vec<_>>())
+            .kernel
+    }
+
+    fn reaches(kernel: &MapKernel) -> Vec<Reach> {
+        kernel.operands.iter().map(|operand| operand.reach).collect()
+    }
+
+    #[test]
+    fn packs_follow_the_output() {
+        let skewed =
+            kernel(&[99], &[(F16, &[1], 3), (F16, &[1], 11), (F16, &[1], 5), (F16, &[0], 0)]);
+        assert_eq!(reaches(&skewed), [Run(8), Run(8), Run(2), Repeat]);
+        let add_row = |width| kernel(&[9, width], &[(F32, &[width, 1], 0), (F32, &[0, 1], 0)]);
+        assert_eq!([64, 63].map(|width| reaches(&add_row(width))[1]), [Run(4), Scattered]);
+    }
+
+    #[test]
+    fn sizes_share_a_kernel() {
+        let cast = |len| kernel(&[len], &[(BF16, &[1], 0), (F32, &[1], 0)]);
+        assert!((2..3000).chain([(1 << 31) - 1]).all(|len| cast(len) == cast(4096)));
+        assert_eq!(cast(1 << 31).index, Index::Wide);
+    }
+
+    #[test]
+    fn an_input_across_the_output_is_tiled() {
+        let transpose = |rows, columns| {
+            kernel(&[rows, columns], &[(U16, &[columns, 1], 0), (U16, &[1, rows], 0)])
+        };
+        let tiling = |rows, columns| match transpose(rows, columns).form {
+            Form::Tiled { tile, halo, .. } => Some((tile, halo)),
+            Form::Flat { .. } => None,
+        };
+        assert_eq!(reaches(&transpose(1002, 1000)), [Run(8), Staged(2)]);
+        assert_eq!(tiling(1000, 1000), Some(([128, 128], 0)));
+        assert_eq!(tiling(1000, 1001), Some(([128, 128], 8)));
+        assert_eq!(tiling(3, 50_176), Some(([4096, 4], 0)));
+        assert_eq!(tiling(8, 8), None);
+    }
+
+    #[test]
+    fn broadcasting_follows_numpy() {
+        let strides = |from: &[usize]| {
+            let [from, to] =
+                [from, &[2, 3, 4]].map(|shape| Layout::contiguous(F32, shape).unwrap());
+            broadcast(&from, &to).map(|layout| layout.strides().to_vec())
+        };
+        assert_eq!(strides(&[3, 1]).unwrap(), [0, 1, 0]);
+        assert_eq!(strides(&[]).unwrap(), [0, 0, 0]);
+        assert_refused(strides(&[3]), InvalidArgument, &["[3]", "[2, 3, 4]"]);
+        assert_refused(strides(&[1, 2, 3, 4]), InvalidArgument, &["broadcast"]);
+    }
+}

@@ -1,0 +1,50 @@
+//! Kernels that are specialised at run time, and loaded once for each device.
+
+use std::{collections::HashMap, hash::Hash, sync::Mutex};
+
+use cutwater_core::{Device, Grid, Kernel, Result, internal};
+use cutwater_nvrtc::Program;
+
+/// Names files below `src` by their own names, as they include each other.
+macro_rules! files {
+    ($($folder:literal / $name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/", $folder, "/", $name)))),*]
+    };
+}
+pub(crate) use files;
+
+pub(crate) type Files = &'static [(&'static str, &'static str)];
+
+const SHARED: Files =
+    files!["device" / "numbers.cuh", "device" / "packs.cuh", "device" / "walk.cuh"];
+
+/// All that is fixed when a kernel is compiled. No size is among it.
+pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
+    const FILES: Files;
+
+    /// C++ that defines what the files take as given, and a function named `kernel`.
+    fn source(&self) -> String;
+
+    fn program(&self) -> Program {
+        let program = Program::new(format!("#include \"numbers.cuh\"\n{}", self.source()));
+        // Without it NVRTC takes a generic lambda for a host function.
+        let program = program.option("-default-device");
+        let add = |program: Program, &(name, text): &(&str, &str)| program.header(name, text);
+        SHARED.iter().chain(Self::FILES).fold(program.name("kernel.cu"), add)
+    }
+
+    fn kernel(&self, device: &Device) -> Result<Kernel> {
+        let loaded: &Mutex<HashMap<Self, Kernel>> = internal::device_local(device);
+        if let Some(kernel) = internal::lock(loaded).get(self) {
+            return Ok(kernel.clone());
+        }
+        // Not under the lock, or one compilation would hold up every other thread's launches.
+        let kernel = self.program().load(device)?.kernel("kernel")?;
+        Ok(internal::lock(loaded).entry(self.clone()).or_insert_with(|| kernel.clone()).clone())
+    }
+}
+
+/// A count that does not fit stays too large for any GPU, and fails at the launch.
+pub(crate) fn grid(blocks: usize, [x, y]: [usize; 2]) -> Grid {
+    Grid::new([u32::try_from(blocks).unwrap_or(u32::MAX), 1, 1], [x as u32, y as u32, 1])
+}

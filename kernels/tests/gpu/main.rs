@@ -1,0 +1,66 @@
+//! The kernels' results on a real GPU.
+
+mod add;
+mod gather;
+mod large;
+mod maps;
+mod random;
+mod reductions;
+mod rows;
+mod sample;
+
+use std::process::ExitCode;
+
+use cutwater_core::{bf16, f16};
+use cutwater_testing::{Library, Need, Suite, tests};
+
+fn main() -> ExitCode {
+    let from_ptx_too = tests![
+        add::is_exact_at_any_length_and_alignment::<f32>,
+        add::is_exact_at_any_length_and_alignment::<f16>,
+        add::is_exact_at_any_length_and_alignment::<bf16>,
+        add::keeps_special_values::<f32>,
+        add::keeps_special_values::<f16>,
+        add::keeps_special_values::<bf16>,
+        add::reaches_past_32_bit_indices,
+        add::refuses_what_it_cannot_do,
+    ];
+    let specialised = tests![
+        maps::random_layouts_agree::<1>,
+        maps::random_layouts_agree::<2>,
+        maps::random_layouts_agree::<3>,
+        maps::copies_keep_every_element::<1>,
+        maps::copies_keep_every_element::<2>,
+        maps::copies_keep_every_element::<3>,
+        maps::functions_agree_with_f64::<f32>,
+        maps::functions_agree_with_f64::<f64>,
+        maps::integers_wrap_and_never_trap,
+        maps::casts_are_those_of_rust,
+        maps::the_largest_expression_runs,
+        maps::what_does_not_fit_is_refused,
+        reductions::random_layouts_agree::<1>,
+        reductions::random_layouts_agree::<2>,
+        reductions::random_layouts_agree::<3>,
+        reductions::long_axes_agree_and_repeat,
+        reductions::special_values_are_as_in_pytorch,
+        rows::random_layouts_agree::<1>,
+        rows::random_layouts_agree::<2>,
+        rows::random_layouts_agree::<3>,
+        rows::long_rows_agree::<1>,
+        rows::long_rows_agree::<2>,
+        rows::special_values_are_as_in_pytorch,
+        rows::a_large_mean_cancels_nothing,
+        rows::what_does_not_fit_is_refused,
+        gather::random_layouts_agree,
+        gather::what_does_not_fit_is_refused,
+        random::philox_gives_its_published_answers,
+        random::draws_follow_the_documented_rule,
+        random::draws_have_their_moments,
+        random::each_replay_draws_anew,
+        large::every_kernel_reaches_past_32_bit_indices,
+    ];
+    Suite::from_args()
+        .needing(&[Need::Gpu], from_ptx_too)
+        .needing(&[Need::Gpu, Need::Library(Library::Nvrtc)], specialised)
+        .run()
+}
