@@ -31,6 +31,33 @@ def describe(row: str, sizes: list[int]) -> tuple[Operation, Tensor, Tensor]:
     return partial(functional.conv2d, stride=stride, padding=taps // 2), images, weights
 
 
+KERNELS: dict[str, Operation] = {
+    "negate": lambda a, _: -a,
+    "gate": lambda a, b: functional.silu(a) * b,
+    "addrow": lambda a, b: a + b[0],
+    "cast": lambda a, _: a.to(torch.bfloat16),
+    "sum-all": lambda a, _: a.sum(),
+    "sum-rows": lambda a, _: a.sum(1),
+    "sum-columns": lambda a, _: a.sum(0),
+    "argmax-all": lambda a, _: a.argmax(),
+    "argmax-rows": lambda a, _: a.argmax(1),
+    "argmax-columns": lambda a, _: a.argmax(0),
+    "transpose": lambda a, _: a.t().contiguous(),
+    "softmax": lambda a, _: a.softmax(1),
+    "layernorm": lambda a, b: functional.layer_norm(a, a.shape[1:], b[0], b[1], 1e-5),
+    "rmsnorm": lambda a, b: functional.rms_norm(a, a.shape[1:], b[0], 1e-5),
+}
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+
+
+def check(result: Tensor, exact: Tensor) -> None:
+    error = ((result.double() - exact.double()).norm() / exact.double().norm()).item()
+    # A long sum of both signs loses a few digits in f32.
+    allowed = max(torch.finfo(result.dtype).eps, 1e-5) if result.is_floating_point() else 0
+    if not error <= allowed:
+        raise ArithmeticError(f"PyTorch's result is off by {error}")
+
+
 @dataclass
 class Replay:
     graph: torch.cuda.CUDAGraph
@@ -38,13 +65,11 @@ class Replay:
     inputs: tuple[Tensor, Tensor]
 
     @staticmethod
-    def capture(operation: Operation, first: Tensor, second: Tensor, repeats: int) -> "Replay":
-        # This first call also runs cuDNN's autotuning.
-        result = operation(first, second).double()
-        exact = operation(first.double(), second.double())
-        error = ((result - exact).norm() / exact.norm()).item()
-        if not error <= torch.finfo(first.dtype).eps:
-            raise ArithmeticError(f"PyTorch's result is off by {error}")
+    def capture(
+        operation: Operation, first: Tensor, second: Tensor, repeats: int, exact: Tensor
+    ) -> "Replay":
+        # This first call also compiles, and runs cuDNN's autotuning.
+        check(operation(first, second), exact)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             for _ in range(repeats):
@@ -63,6 +88,22 @@ class Replay:
         return float(start.elapsed_time(end)) / 1e3 / (replays * self.repeats)
 
 
+def prepare(
+    ways: dict[str, Operation], first: Tensor, second: Tensor, repeats: int
+) -> dict[str, Replay]:
+    exact = ways["PyTorch"](first.double(), second.double())
+    return {name: Replay.capture(way, first, second, repeats, exact) for name, way in ways.items()}
+
+
+def prepare_kernel(name: str, dtype: str, sizes: list[int], repeats: int) -> dict[str, Replay]:
+    # Past a few shapes of one function, PyTorch would fall back to eager.
+    torch.compiler.reset()
+    eager = KERNELS[name]
+    ways = {"PyTorch": eager, "PyTorch compiled": torch.compile(eager, dynamic=False)}
+    first, second = (torch.randn(sizes, dtype=DTYPES[dtype], device="cuda") for _ in range(2))
+    return prepare(ways, first, second, repeats)
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
@@ -76,8 +117,12 @@ def main() -> None:
                 "PyTorch's cuDNN": torch.backends.cudnn.version(),
             }
         elif request["do"] == "prepare":
-            work = describe(request["row"], request["sizes"])
-            modes = {"PyTorch": Replay.capture(*work, request["repeats"])}
+            operation, first, second = describe(request["row"], request["sizes"])
+            modes = prepare({"PyTorch": operation}, first, second, request["repeats"])
+            answer = list(modes)
+        elif request["do"] == "prepare-kernel":
+            keys = ["operation", "dtype", "sizes", "repeats"]
+            modes = prepare_kernel(*(request[key] for key in keys))
             answer = list(modes)
         else:
             answer = modes[request["mode"]].seconds(request["replays"])

@@ -1,14 +1,16 @@
 //! `cargo bench`: the device time and throughput of each operation.
 
 mod cases;
+mod streaming;
 mod timing;
 
-use std::time::Duration;
+use std::{cell::LazyCell, fmt::Display, time::Duration};
 
-use cases::{Amount, CASES, Case};
+use cases::{Amount, CASES};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
-use cutwater::Device;
-use cutwater_testing::Need;
+use cutwater::{Device, Graph, Stream};
+use cutwater_testing::{Library, Need};
+use streaming::Inputs;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -17,13 +19,31 @@ fn main() -> Outcome {
         return Ok(());
     }
     let mut criterion = Criterion::default()
-        .sample_size(20)
-        .warm_up_time(Duration::from_millis(300))
-        .measurement_time(Duration::from_secs(1))
+        .sample_size(10)
+        .nresamples(10_000)
+        .warm_up_time(Duration::from_millis(100))
+        .measurement_time(Duration::from_millis(300))
         .configure_from_args();
+    let stream = Device::new(0)?.stream()?;
     for case in CASES {
         if can_run(&format!("{}/{case}", case.row()), &[Need::Library(case.library())])? {
-            measure(&mut criterion, case)?;
+            let capture = || case.prepare(&stream)?.capture(&stream, case.repeats());
+            measure(
+                &mut criterion,
+                &stream,
+                (case.row(), case),
+                case.amount(),
+                case.repeats(),
+                capture,
+            );
+        }
+    }
+    if can_run("the other kernels", &[Need::Library(Library::Nvrtc)])? {
+        let inputs = LazyCell::new(|| Inputs::new(&stream).unwrap());
+        for case in streaming::cases() {
+            let (bytes, capture) =
+                (Amount::Bytes(case.least_bytes()?), || case.capture(&stream, &inputs));
+            measure(&mut criterion, &stream, (case.row, case), bytes, streaming::REPEATS, capture);
         }
     }
     criterion.final_summary();
@@ -41,27 +61,30 @@ fn can_run(what: &str, needs: &[Need]) -> Outcome<bool> {
     }
 }
 
-fn measure(criterion: &mut Criterion, case: Case) -> Outcome {
-    let stream = Device::new(0)?.stream()?;
-    let mut group = criterion.benchmark_group(case.row());
-    group.sampling_mode(SamplingMode::Flat).throughput(match case.amount() {
+fn measure(
+    criterion: &mut Criterion,
+    stream: &Stream,
+    (row, case): (&str, impl Display),
+    amount: Amount,
+    repeats: u32,
+    capture: impl Fn() -> cutwater::Result<Graph>,
+) {
+    let mut group = criterion.benchmark_group(row);
+    group.sampling_mode(SamplingMode::Flat).throughput(match amount {
         Amount::Bytes(bytes) => Throughput::BytesDecimal(bytes as u64),
         // Shown as elements per second, which here are floating-point operations.
         Amount::Operations(operations) => Throughput::Elements(operations as u64),
     });
     // Made at the first sample, so that a case which the filter skips costs nothing.
-    let (mut graph, repeats) = (None, case.repeats());
+    let graph = LazyCell::new(|| capture().unwrap());
     group.bench_function(BenchmarkId::from_parameter(case), |bencher| {
-        let graph = graph.get_or_insert_with(|| {
-            case.prepare(&stream).unwrap().capture(&stream, repeats).unwrap()
-        });
+        let graph = &*graph;
         bencher.iter_custom(|runs| {
-            let seconds = timing::device_seconds(&stream, runs.div_ceil(repeats.into()), || {
+            let seconds = timing::device_seconds(stream, runs.div_ceil(repeats.into()), || {
                 stream.replay(graph)
             });
             Duration::from_secs_f64(seconds.unwrap() / f64::from(repeats) * runs as f64)
         });
     });
     group.finish();
-    Ok(())
 }

@@ -3,7 +3,12 @@
 use std::{cell::RefCell, hint::black_box, ptr, sync::Arc, time::Instant};
 
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
-use cutwater::{Buffer, Grid, Kernel, Stream, nvrtc::Program, sys};
+use cutwater::{
+    Buffer, DType, Grid, Kernel, Layout, Stream,
+    kernels::{Tensor, TensorMut, map},
+    nvrtc::Program,
+    sys,
+};
 
 use crate::{
     Timings,
@@ -156,6 +161,22 @@ pub(crate) fn launch_raw(stream: &Stream) -> Outcome<Timings> {
 
 pub(crate) fn launch(stream: &Stream) -> Outcome<Timings> {
     launch_beside_cudarc(stream, false)
+}
+
+/// Checks the tensors, builds the expression and finds its kernel at every call.
+pub(crate) fn launch_map(stream: &Stream) -> Outcome<Timings> {
+    let (ours, theirs) = (Ours::new(stream)?, Theirs::new(true)?);
+    let layout = Layout::contiguous(DType::F32, &[LEN])?;
+    let add = || {
+        let (a, b) = (Tensor::new(&ours.inputs[0], layout)?, Tensor::new(&ours.inputs[1], layout)?);
+        let sum = a.load::<f32>() + b.load();
+        Ok(map(stream, sum, &mut TensorMut::new(&mut ours.sum.borrow_mut(), layout)?)?)
+    };
+    in_many_turns(vec![
+        ours.side("cutwater", add),
+        theirs.side("cudarc", theirs.launcher(false)?),
+        ours.side("cuLaunchKernel", ours.bare_launcher()).for_comparison(),
+    ])
 }
 
 pub(crate) fn eager(stream: &Stream) -> Outcome<Timings> {

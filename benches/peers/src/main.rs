@@ -5,8 +5,11 @@ mod cases;
 mod cudarc_peer;
 mod host_costs;
 mod jit;
+mod memory_bound;
 mod raw_graph;
 mod report;
+#[path = "../../speed/streaming/mod.rs"]
+mod streaming;
 #[path = "../../speed/timing.rs"]
 mod timing;
 mod torch_peer;
@@ -28,9 +31,10 @@ type Timings = Vec<Timing>;
 type Comparison = fn(&Stream) -> Outcome<Timings>;
 
 /// The rows about the host's part, which have one case each.
-const HOST_ROWS: [(&str, Option<Amount>, Comparison); 10] = [
+const HOST_ROWS: [(&str, Option<Amount>, Comparison); 11] = [
     ("launch-raw", None, host_costs::launch_raw),
     ("launch", None, host_costs::launch),
+    ("launch-map", None, host_costs::launch_map),
     ("alloc", None, host_costs::alloc),
     ("eager", None, host_costs::eager),
     ("replay", None, host_costs::replay),
@@ -81,23 +85,21 @@ fn run(arguments: &Arguments) -> Outcome {
             report.add(row, format!("host/{row}"), amount, compare(&stream)?);
         }
     }
-    let mut started = None;
+    let torch = Torch::new(&arguments.python, &arguments.torch);
     for case in CASES {
         let name = format!("device/{}/{case}", case.row());
         if !name.contains(&arguments.filter) {
             report.note_skipped(case.row());
             continue;
         }
-        let torch =
-            started.take().map_or_else(|| Torch::start(&arguments.python, &arguments.torch), Ok)?;
-        report.note_versions(case.library(), torch.versions())?;
+        report.note_versions(case.library(), torch.versions()?)?;
         report.add(case.row(), name, Some(case.amount()), compare(case, &stream, &torch)?);
-        started = Some(torch);
     }
+    memory_bound::compare(&stream, &torch, &arguments.filter, &mut report)?;
     report.write(&arguments.output)
 }
 
-fn compare(case: Case, stream: &Stream, torch: &Torch) -> Outcome<Timings> {
+fn compare(case: Case, stream: &Stream, torch: &Torch<'_>) -> Outcome<Timings> {
     let (work, repeats) = (case.prepare(stream)?, case.repeats());
     let time = move |replay: &dyn Fn() -> Outcome| {
         Ok(device_seconds(stream, REPLAYS, replay)? / f64::from(repeats))
@@ -107,6 +109,6 @@ fn compare(case: Case, stream: &Stream, torch: &Torch) -> Outcome<Timings> {
     for (name, graph) in cudarc_peer::replays(case, &work)? {
         sides.push(Side::new(name, move || time(&|| graph.launch(stream))));
     }
-    sides.extend(torch.sides(case, REPLAYS)?);
+    sides.extend(torch.library_sides(case)?);
     in_turns(sides)
 }

@@ -38,7 +38,7 @@ impl<'a> Side<'a> {
 pub(crate) struct Timing {
     name: String,
     counts: bool,
-    seconds: f64,
+    pub(crate) seconds: f64,
 }
 
 pub(crate) fn in_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
@@ -48,6 +48,11 @@ pub(crate) fn in_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
 /// For sides that take a millisecond a turn, which is short against the noise of a host.
 pub(crate) fn in_many_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
     medians(sides, 20, 401)
+}
+
+/// For sides that memory bounds, which hardly drift.
+pub(crate) fn in_short_turns(sides: Vec<Side<'_>>) -> Outcome<Timings> {
+    medians(sides, 1, 9)
 }
 
 /// For sides that take a second a turn.

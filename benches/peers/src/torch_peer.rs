@@ -10,37 +10,45 @@ use std::{
 use serde_json::{Map, Value, json};
 
 use crate::{
+    REPLAYS,
     cases::Case,
     report::{Outcome, Side},
+    streaming,
 };
 
-pub(crate) struct Torch {
-    process: RefCell<(Child, BufReader<ChildStdout>)>,
-    versions: Map<String, Value>,
+pub(crate) struct Torch<'a> {
+    python: &'a Path,
+    script: &'a Path,
+    /// Started at the first request.
+    process: RefCell<Option<(Child, BufReader<ChildStdout>)>>,
 }
 
-impl Torch {
-    pub(crate) fn start(python: &Path, script: &Path) -> Outcome<Self> {
-        let mut child = Command::new(python)
-            .arg(script)
+impl<'a> Torch<'a> {
+    pub(crate) fn new(python: &'a Path, script: &'a Path) -> Self {
+        Self { python, script, process: RefCell::new(None) }
+    }
+
+    fn start(&self) -> Outcome<(Child, BufReader<ChildStdout>)> {
+        let mut child = Command::new(self.python)
+            .arg(self.script)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .map_err(|error| {
-                format!("cannot start {}: {error}; name a Python with --python", python.display())
+                format!(
+                    "cannot start {}: {error}; name a Python with --python",
+                    self.python.display()
+                )
             })?;
         let answers = BufReader::new(child.stdout.take().ok_or("no pipe from Python")?);
-        let mut torch = Self { process: RefCell::new((child, answers)), versions: Map::new() };
-        torch.versions = serde_json::from_value(torch.ask(&json!({"do": "versions"}))?)?;
-        Ok(torch)
+        Ok((child, answers))
     }
 
-    pub(crate) fn versions(&self) -> Map<String, Value> {
-        self.versions.clone()
+    pub(crate) fn versions(&self) -> Outcome<Map<String, Value>> {
+        Ok(serde_json::from_value(self.ask(&json!({"do": "versions"}))?)?)
     }
 
-    /// Has PyTorch prepare and check `case`, in place of the last one.
-    pub(crate) fn sides(&self, case: Case, replays: u64) -> Outcome<Vec<Side<'_>>> {
+    pub(crate) fn library_sides(&self, case: Case) -> Outcome<Vec<Side<'_>>> {
         let sizes = match case {
             Case::VecAdd { len } => vec![len],
             Case::Gemm { m, n, k } => vec![m, n, k],
@@ -48,18 +56,35 @@ impl Torch {
                 vec![batch, channels, side, features, taps, stride]
             }
         };
-        let request =
-            json!({"do": "prepare", "row": case.row(), "sizes": sizes, "repeats": case.repeats()});
-        let modes: Vec<String> = serde_json::from_value(self.ask(&request)?)?;
+        self.sides(
+            &json!({"do": "prepare", "row": case.row(), "sizes": sizes, "repeats": case.repeats()}),
+        )
+    }
+
+    pub(crate) fn kernel_sides(&self, case: streaming::Case) -> Outcome<Vec<Side<'_>>> {
+        self.sides(&json!({
+            "do": "prepare-kernel",
+            "operation": case.operation.to_string(),
+            "dtype": case.dtype.to_string(),
+            "sizes": [case.height(), case.width],
+            "repeats": streaming::REPEATS,
+        }))
+    }
+
+    /// Has PyTorch prepare and check a case, in place of the last one.
+    fn sides(&self, request: &Value) -> Outcome<Vec<Side<'_>>> {
+        let modes: Vec<String> = serde_json::from_value(self.ask(request)?)?;
         let side = |mode: String| {
-            let request = json!({"do": "time", "mode": mode, "replays": replays});
+            let request = json!({"do": "time", "mode": mode, "replays": REPLAYS});
             Side::new(&mode, move || Ok(serde_json::from_value(self.ask(&request)?)?))
         };
         Ok(modes.into_iter().map(side).collect())
     }
 
     fn ask(&self, request: &Value) -> Outcome<Value> {
-        let (child, answers) = &mut *self.process.borrow_mut();
+        let mut process = self.process.borrow_mut();
+        let started = process.take().map_or_else(|| self.start(), Ok)?;
+        let (child, answers) = process.insert(started);
         writeln!(child.stdin.as_mut().ok_or("no pipe to Python")?, "{request}")?;
         let mut answer = String::new();
         if answers.read_line(&mut answer)? == 0 {
@@ -72,9 +97,9 @@ impl Torch {
     }
 }
 
-impl Drop for Torch {
+impl Drop for Torch<'_> {
     fn drop(&mut self) {
         // Waiting closes its input, which ends it.
-        let _ = self.process.get_mut().0.wait();
+        let _ = self.process.get_mut().as_mut().map(|(child, _)| child.wait());
     }
 }
