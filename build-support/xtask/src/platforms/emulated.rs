@@ -14,18 +14,23 @@ const MINGW: &str = "x86_64-w64-mingw32-gcc";
 
 pub(super) fn test_windows() -> Result<()> {
     let prefix = downloads::folder("wine", &[include_str!("process_prng.c")], make_wine_prefix)?;
+    let as_windows_sees = |path: &Path| -> Result<String> {
+        let mut translate = process::command("winepath");
+        let path = process::output(in_wine(&prefix, &mut translate).arg("--windows").arg(path))?;
+        Ok(path.trim_end().into())
+    };
+    let cache = as_windows_sees(&process::target().join("jit-cache-windows"))?;
     let libraries = &["--test", "libraries"][..];
     for (generation, targets) in
         [(Generation::Cu13, &[][..]), (Generation::Cu12, libraries), (Generation::Cu11, libraries)]
     {
         let venv = generation.install_foreign(&["win_amd64"], "Lib/site-packages")?;
-        let mut translate = process::command("winepath");
-        let venv = process::output(in_wine(&prefix, &mut translate).arg("--windows").arg(venv))?;
         let mut cargo = toolchain::cargo("test", "x86_64-pc-windows-gnu")?;
         in_wine(&prefix, &mut cargo)
+            .env("CUTWATER_CACHE", &cache)
             .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER", MINGW)
             .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
-        test(cargo.args(targets), venv.trim_end())?;
+        test(cargo.args(targets), as_windows_sees(&venv)?)?;
     }
     Ok(())
 }
