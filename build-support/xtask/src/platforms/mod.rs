@@ -76,7 +76,8 @@ fn clippy(target: &str) -> Result<()> {
 /// not load a failure.
 fn require_libraries_from(venv: impl AsRef<OsStr>, tests: &mut Command) -> &mut Command {
     eprintln!("With the libraries of {}", venv.as_ref().display());
-    for (name, _) in env::vars_os() {
+    // The cache has no part in the search, and Wine's is set already.
+    for (name, _) in env::vars_os().filter(|(name, _)| name != "CUTWATER_CACHE") {
         let prefixes = ["CUTWATER_", "CUDA_", "CUDNN_", "NVHPC_"];
         if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             tests.env_remove(name);
