@@ -66,8 +66,8 @@ impl Float for f64 {}
 /// What [`map`](crate::map) computes for each element, as a `T`.
 ///
 /// It is built from [`Tensor::load`], [`Expr::previous`] and numbers, with operators and methods.
-/// Numbers are passed at each launch, so new ones compile nothing. To use a part twice, clone it or
-/// borrow it; it is computed once.
+/// Numbers are passed at each launch, so new ones compile nothing. To use a part twice, clone it, or
+/// borrow it as an argument or beside `+ - * / %`; it is computed once.
 ///
 /// - Integers wrap. Dividing one by 0 gives 0, and its remainder is the dividend.
 /// - f16 and bf16 are carried as f32, and rounded only by [`cast`](Self::cast) and when stored.

@@ -29,9 +29,16 @@ INLINE T div(T a, T b) {
     else return b == 0 ? T(0) : IS_SIGNED<T> && b == T(-1) ? neg(a) : T(a / b);
 }
 
+// These have long slow paths. A copy for each step and element would take a minute to compile.
+#define CALLED __device__ __noinline__
+template <class T> CALLED T sin(T a) { return ::sin(a); }
+template <class T> CALLED T cos(T a) { return ::cos(a); }
+template <class T> CALLED T powf(T a, T b) { return ::pow(a, b); }
+template <class T> CALLED T float_rem(T a, T b) { return ::fmod(a, b); }
+
 template <class T>
 INLINE T rem(T a, T b) {
-    if constexpr (IS_FLOAT<T>) return ::fmod(a, b);
+    if constexpr (IS_FLOAT<T>) return float_rem(a, b);
     else return sub(a, mul(div(a, b), b));
 }
 
@@ -57,9 +64,8 @@ INLINE bool both(bool a, bool b) { return a && b; }
 INLINE bool either(bool a, bool b) { return a || b; }
 INLINE bool invert(bool a) { return !a; }
 
-using ::ceil, ::cos, ::erf, ::exp, ::floor, ::sin, ::sqrt, ::tanh;
+using ::ceil, ::erf, ::exp, ::floor, ::sqrt, ::tanh;
 template <class T> INLINE T ln(T a) { return ::log(a); }
-template <class T> INLINE T powf(T a, T b) { return ::pow(a, b); }
 template <class T> INLINE T round_ties_even(T a) { return ::rint(a); }
 INLINE f32 rsqrt(f32 a) { return ::rsqrtf(a); }
 INLINE f64 rsqrt(f64 a) { return ::rsqrt(a); }

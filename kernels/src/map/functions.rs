@@ -98,10 +98,13 @@ macro_rules! arithmetic {
         }
     )*};
     (@right $trait:ident::$name:ident, $($number:ty)*) => {$(
-        impl<'a> ops::$trait<Expr<'a, $number>> for $number {
+        arithmetic!(@number $trait::$name, $number, Expr<'a, $number>, &Expr<'a, $number>);
+    )*};
+    (@number $trait:ident::$name:ident, $number:ty, $($right:ty),*) => {$(
+        impl<'a> ops::$trait<$right> for $number {
             type Output = Expr<'a, $number>;
 
-            fn $name(self, right: Self::Output) -> Self::Output {
+            fn $name(self, right: $right) -> Self::Output {
                 Expr::from(self).$name(right)
             }
         }

@@ -7,10 +7,13 @@
 #include "walk.cuh"
 
 template <class T>
-INLINE Partial take(Partial own, T element, Index position) {
-    if constexpr (SAME<T, Partial>) return own.merge(element);
-    else return own.then(Partial::of(widen(element), position));
+INLINE Partial as_partial(T element, Index position) {
+    if constexpr (SAME<T, Partial>) return element;
+    else return Partial::of(widen(element), position);
 }
+
+// A row's first partial also covers its last few elements, so partials are in no order.
+INLINE Partial join(Partial earlier, Partial later) { return SAME<Input, Partial> ? earlier.merge(later) : earlier.then(later); }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 kernel(Output* output, Partial* partials, const Input* input, Walk output_columns, Walk input_columns, u64 columns,
@@ -28,10 +31,16 @@ kernel(Output* output, Partial* partials, const Input* input, Walk output_column
             Pack<Input, LEN> batch[BATCH];
             UNROLLED for (int slot = 0; slot < BATCH; ++slot)
                 if (is_inside(slot)) batch[slot] = load<LEN, LEN>(top + (step + slot * apart) * Index(stride));
+            // A batch is summed first, so that a long sum rounds less often at its full size.
+            constexpr bool ROUNDS = SAME<Partial, Sum> || SAME<Partial, Mean>;
+            Partial so_far[LEN];
+            UNROLLED for (int lane = 0; lane < LEN; ++lane) so_far[lane] = ROUNDS ? Partial::none() : own[lane];
             UNROLLED for (int slot = 0; slot < BATCH; ++slot) {
                 if (!is_inside(slot)) break;
-                UNROLLED for (int lane = 0; lane < LEN; ++lane) own[lane] = take(own[lane], batch[slot][lane], step + slot * apart);
+                UNROLLED for (int lane = 0; lane < LEN; ++lane)
+                    so_far[lane] = join(so_far[lane], as_partial(batch[slot][lane], step + slot * apart));
             }
+            UNROLLED for (int lane = 0; lane < LEN; ++lane) own[lane] = ROUNDS ? join(own[lane], so_far[lane]) : so_far[lane];
         };
         for (; step + (BATCH - 1) * apart < end; step += BATCH * apart) take_steps([](int) { return true; });
         if (step < end) take_steps([&](int slot) { return step + slot * apart < end; });

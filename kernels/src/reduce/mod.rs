@@ -14,6 +14,9 @@ use crate::{
     walk::{Axis, Walk},
 };
 
+/// More than any GPU holds. Strides of 0 can describe far more, which would run for years.
+const MOST_ELEMENTS: u64 = 1 << 40;
+
 /// What [`reduce`] makes of its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -31,7 +34,7 @@ pub enum Reduction {
     ArgMax,
 }
 
-/// Queues a reduction of an f32, f16 or bf16 tensor, in f32.
+/// Queues a reduction of an f32, f16 or bf16 tensor of up to 2⁴⁰ elements, in f32.
 ///
 /// The output has the input's shape with a 1 for each axis to reduce, or has no axes, to reduce them
 /// all. It is f32, f16 or bf16, and for [`Reduction::ArgMax`] an integer type that holds every
@@ -107,6 +110,13 @@ unsafe fn launch(
 /// Checks the layouts, and returns how many elements make each result.
 fn reduced_len(reduction: Reduction, input: &Layout, output: &Layout) -> Result<usize> {
     check_float("the input", input)?;
+    if count(input) as u64 > MOST_ELEMENTS {
+        return Err(error!(
+            InvalidArgument,
+            "the input is {input}, which has more than 2^40 elements; leave out the axes that only \
+             repeat them"
+        ));
+    }
     let (from, to) = (input.shape(), output.shape());
     let fits = |(&from, &to): (&usize, &usize)| to == from || to == 1;
     if !(to.is_empty() || to.len() == from.len() && from.iter().zip(to).all(fits)) {
@@ -180,6 +190,7 @@ mod tests {
         assert_refused(len(Min, &[3, 0], DType::F32, &[3, 1]), InvalidArgument, &["no elements"]);
         assert_refused(len(ArgMax, &[129], DType::I8, &[]), InvalidArgument, &["up to 128"]);
         assert_refused(len(ArgMax, &[3], DType::F32, &[]), Unsupported, &["integer"]);
+        assert_refused(len(Sum, &[1 << 30, 1 << 30], DType::F32, &[]), InvalidArgument, &["2^40"]);
         assert_refused(len(Mean, &[3], DType::I32, &[]), Unsupported, &["i32"]);
     }
 

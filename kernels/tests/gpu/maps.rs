@@ -173,7 +173,7 @@ pub(crate) fn integers_wrap_and_never_trap() -> Outcome {
         ($($type:ty),*) => {$({
             let x = [0, 1, 2, 7, 100, <$type>::MAX, <$type>::MIN, !0, !6];
             for y in [0, 3, !0, <$type>::MAX] {
-                let actual: Vec<$type> = evaluate(&stream, &x, |x| (&x * y + &x / y - &x % y) * 3 + (-x).abs().max(2).relu())?;
+                let actual: Vec<$type> = evaluate(&stream, &x, |x| (y * &x + &x / y - &x % y) * 3 + (-x).abs().max(2).relu())?;
                 let expected = x.map(|x| {
                     let (quotient, rest) = if y == 0 { (0, x) } else { (x.wrapping_div(y), x.wrapping_rem(y)) };
                     let magnitude = i128::from(x.wrapping_neg()).unsigned_abs() as $type;
