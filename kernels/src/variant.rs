@@ -18,6 +18,9 @@ pub(crate) type Files = &'static [(&'static str, &'static str)];
 const SHARED: Files =
     files!["device" / "numbers.cuh", "device" / "packs.cuh", "device" / "walk.cuh"];
 
+/// A lock for each kernel, so that it is compiled once and holds up only the threads that want it.
+type Slot = &'static Mutex<Option<Kernel>>;
+
 /// All that is fixed when a kernel is compiled. No size is among it.
 pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
     const FILES: Files;
@@ -34,13 +37,16 @@ pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
     }
 
     fn kernel(&self, device: &Device) -> Result<Kernel> {
-        let loaded: &Mutex<HashMap<Self, Kernel>> = internal::device_local(device);
-        if let Some(kernel) = internal::lock(loaded).get(self) {
-            return Ok(kernel.clone());
+        let all: &Mutex<HashMap<Self, Slot>> = internal::device_local(device);
+        let slot = {
+            let mut all = internal::lock(all);
+            let known = all.get(self).copied();
+            known.unwrap_or_else(|| *all.entry(self.clone()).or_insert(Box::leak(Box::default())))
+        };
+        match &mut *internal::lock(slot) {
+            Some(kernel) => Ok(kernel.clone()),
+            empty => Ok(empty.insert(self.program().load(device)?.kernel("kernel")?).clone()),
         }
-        // Not under the lock, or one compilation would hold up every other thread's launches.
-        let kernel = self.program().load(device)?.kernel("kernel")?;
-        Ok(internal::lock(loaded).entry(self.clone()).or_insert_with(|| kernel.clone()).clone())
     }
 }
 
