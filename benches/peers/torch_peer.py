@@ -53,8 +53,7 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 def check(result: Tensor, exact: Tensor) -> None:
     error = ((result.double() - exact.double()).norm() / exact.double().norm()).item()
     # A long sum of both signs loses a few digits in f32.
-    allowed = max(torch.finfo(result.dtype).eps, 1e-5) if result.is_floating_point() else 0
-    if not error <= allowed:
+    if not error <= max(torch.finfo(result.dtype).eps, 1e-5):
         raise ArithmeticError(f"PyTorch's result is off by {error}")
 
 
@@ -65,11 +64,7 @@ class Replay:
     inputs: tuple[Tensor, Tensor]
 
     @staticmethod
-    def capture(
-        operation: Operation, first: Tensor, second: Tensor, repeats: int, exact: Tensor
-    ) -> "Replay":
-        # This first call also compiles, and runs cuDNN's autotuning.
-        check(operation(first, second), exact)
+    def capture(operation: Operation, first: Tensor, second: Tensor, repeats: int) -> "Replay":
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             for _ in range(repeats):
@@ -89,10 +84,17 @@ class Replay:
 
 
 def prepare(
-    ways: dict[str, Operation], first: Tensor, second: Tensor, repeats: int
+    ways: dict[str, Operation],
+    first: Tensor,
+    second: Tensor,
+    repeats: int,
+    meaning: Callable[[Tensor], Tensor] = lambda result: result,
 ) -> dict[str, Replay]:
-    exact = ways["PyTorch"](first.double(), second.double())
-    return {name: Replay.capture(way, first, second, repeats, exact) for name, way in ways.items()}
+    exact = meaning(ways["PyTorch"](first.double(), second.double()))
+    # These first calls also compile, and run cuDNN's autotuning.
+    for way in ways.values():
+        check(meaning(way(first, second)), exact)
+    return {name: Replay.capture(way, first, second, repeats) for name, way in ways.items()}
 
 
 def prepare_kernel(name: str, dtype: str, sizes: list[int], repeats: int) -> dict[str, Replay]:
@@ -101,7 +103,11 @@ def prepare_kernel(name: str, dtype: str, sizes: list[int], repeats: int) -> dic
     eager = KERNELS[name]
     ways = {"PyTorch": eager, "PyTorch compiled": torch.compile(eager, dynamic=False)}
     first, second = (torch.randn(sizes, dtype=DTYPES[dtype], device="cuda") for _ in range(2))
-    return prepare(ways, first, second, repeats)
+    if not name.startswith("argmax"):
+        return prepare(ways, first, second, repeats)
+    # bf16 has many ties, so a position is judged by the value there.
+    rows = {"argmax-all": first.view(1, -1), "argmax-rows": first}.get(name, first.t())
+    return prepare(ways, first, second, repeats, lambda found: rows.gather(1, found.view(-1, 1)))
 
 
 def main() -> None:

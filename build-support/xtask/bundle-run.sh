@@ -76,10 +76,10 @@ main() {
         # It measures the cache, which is off here.
         test_options=(--skip reserved_memory)
         each_program "${sanitizer[@]}"
-        # The kernels that use shared memory.
+        # The kernels that use shared memory. With several threads, racecheck can hang.
         for group in maps:: reductions:: rows::; do
             [[ "racecheck tests/kernels-gpu $group" == *"$filter"* ]] &&
-                step "racecheck $group" "${sanitizer[@]}" --tool racecheck tests/kernels-gpu "$group"
+                step "racecheck $group" "${sanitizer[@]}" --tool racecheck tests/kernels-gpu --test-threads 1 "$group"
         done
         ;;
     bench) step speed env CRITERION_HOME="$PWD/results/criterion" bin/speed --bench --noplot -- "$filter" ;;
