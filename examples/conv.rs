@@ -4,7 +4,9 @@ mod support;
 
 use std::process::ExitCode;
 
-use cutwater::{DType, Device, Layout, cudnn::Convolution, f16, loader::Library};
+use cutwater::{
+    DType, Device, Layout, Tensor, TensorMut, cudnn::Convolution, f16, loader::Library,
+};
 use support::Outcome;
 
 const BATCH: usize = 32;
@@ -21,17 +23,22 @@ fn conv(gpu: &Device) -> Outcome {
     support::show(Library::Cudnn)?;
     let input_layout = Layout::channels_last(DType::F16, &[BATCH, CHANNELS, SIDE, SIDE])?;
     let filter_layout = Layout::channels_last(DType::F16, &[FEATURES, CHANNELS, TAPS, TAPS])?;
-    let layer = Convolution::new(input_layout, filter_layout).plan(gpu)?;
+    let layer = Convolution::new();
+    let output_layout = layer.output(&input_layout, &filter_layout)?;
 
     let stream = gpu.stream()?;
     let host_input = support::random(1, input_layout.extent(), f16::from_f32);
     let host_filter = support::random(2, filter_layout.extent(), f16::from_f32);
     let (input, filter) = (stream.upload(&host_input)?, stream.upload(&host_filter)?);
-    let mut output = stream.alloc::<f16>(layer.output().extent())?;
-    let seconds = support::seconds(&stream, || layer.run(&stream, &input, &filter, &mut output))?;
+    let mut output = stream.alloc::<f16>(output_layout.extent())?;
+    let (input, filter) =
+        (Tensor::new(&input, input_layout)?, Tensor::new(&filter, filter_layout)?);
+    let seconds = support::seconds(&stream, || {
+        layer.run(&stream, &input, &filter, &mut TensorMut::new(&mut output, output_layout)?)
+    })?;
 
     // With channels last, one row of the filter meets one unbroken run of the input.
-    let (run, side) = (TAPS * CHANNELS, layer.output().shape()[2]);
+    let (run, side) = (TAPS * CHANNELS, output_layout.shape()[2]);
     let exact = |index: usize| {
         let (pixel, feature) = (index / FEATURES, index % FEATURES);
         let (image, y, x) = (pixel / (side * side), pixel / side % side, pixel % side);

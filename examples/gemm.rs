@@ -4,7 +4,7 @@ mod support;
 
 use std::process::ExitCode;
 
-use cutwater::{DType, Device, Layout, cublas::Gemm, f16, loader::Library};
+use cutwater::{DType, Device, Layout, Tensor, TensorMut, cublas::Gemm, f16, loader::Library};
 use support::Outcome;
 
 const TOKENS: usize = 4096;
@@ -19,14 +19,18 @@ fn gemm(gpu: &Device) -> Outcome {
     support::show(Library::CublasLt)?;
     let x_layout = Layout::contiguous(DType::F16, &[TOKENS, INPUTS])?;
     let weight_layout = Layout::contiguous(DType::F16, &[OUTPUTS, INPUTS])?;
-    let linear = Gemm::new(x_layout, weight_layout.permute(&[1, 0])?).plan(gpu)?;
+    let y_layout = Layout::contiguous(DType::F16, &[TOKENS, OUTPUTS])?;
 
     let stream = gpu.stream()?;
     let host_x = support::random(1, x_layout.extent(), f16::from_f32);
     let host_weight = support::random(2, weight_layout.extent(), f16::from_f32);
     let (x, weight) = (stream.upload(&host_x)?, stream.upload(&host_weight)?);
-    let mut y = stream.alloc::<f16>(linear.output().extent())?;
-    let seconds = support::seconds(&stream, || linear.run(&stream, &x, &weight, &mut y))?;
+    let mut y = stream.alloc::<f16>(y_layout.extent())?;
+    let x = Tensor::new(&x, x_layout)?;
+    let transposed = Tensor::new(&weight, weight_layout.permute(&[1, 0])?)?;
+    let seconds = support::seconds(&stream, || {
+        Gemm::new().run(&stream, &x, &transposed, &mut TensorMut::new(&mut y, y_layout)?)
+    })?;
 
     let exact = |index: usize| {
         let token = &host_x[index / OUTPUTS * INPUTS..][..INPUTS];

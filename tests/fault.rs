@@ -7,7 +7,7 @@ use std::{env, process::ExitCode, ptr, thread};
 use cutwater::{
     Buffer, DType, Device,
     ErrorKind::{ContextLost, OutOfMemory},
-    Grid, Layout, Module, Result, Stream,
+    Grid, Layout, Module, Result, Stream, Tensor, TensorMut,
     cublas::Gemm,
     cudnn::Convolution,
     kernels, sys,
@@ -101,16 +101,24 @@ fn running_out_is_recoverable(gpu: &Device) -> Outcome {
 fn after_a_fault_calls_say_that_the_context_is_lost(gpu: &Device) -> Outcome {
     let (matrix, image) =
         (Layout::contiguous(DType::F32, &[8, 8])?, Layout::contiguous(DType::F32, &[1, 1, 8, 8])?);
-    let (gemm, convolution) =
-        (Gemm::new(matrix, matrix).plan(gpu)?, Convolution::new(image, image).plan(gpu)?);
     let (input, mut output) = (gpu.stream()?.zeros::<f32>(64)?, gpu.stream()?.zeros::<f32>(64)?);
     let (stream, other) = (gpu.stream()?, gpu.stream()?);
+    let (square, picture) = (Tensor::new(&input, matrix)?, Tensor::new(&input, image)?);
+    let single = Layout::contiguous(DType::F32, &[1; 4])?;
+    let mut use_libraries = || {
+        let product =
+            Gemm::new().run(&other, &square, &square, &mut TensorMut::new(&mut output, matrix)?);
+        let sum = &mut TensorMut::new(&mut output, single)?;
+        Result::<_>::Ok([product, Convolution::new().run(&other, &picture, &picture, sum)])
+    };
+    use_libraries()?.into_iter().collect::<Result<()>>()?;
     let (mut small, _large, _event) =
         (stream.zeros(1)?, other.zeros::<u8>(1 << 28)?, other.record()?);
     wild_copy(&stream, &small, None, 1)?;
     assert_refused(stream.synchronize(), ContextLost, &["restart the process"]);
-    assert_refused(gemm.run(&other, &input, &input, &mut output), ContextLost, &[]);
-    assert_refused(convolution.run(&other, &input, &input, &mut output), ContextLost, &[]);
+    for outcome in use_libraries()? {
+        assert_refused(outcome, ContextLost, &[]);
+    }
     assert_refused(kernels::add(&other, &input, &input, &mut output), ContextLost, &[]);
     assert_refused(other.capture(|| other.zero(&mut small)), ContextLost, &[]);
     assert_refused(other.upload(&vec![0u8; 1 << 25]), ContextLost, &[]);

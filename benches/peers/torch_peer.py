@@ -9,26 +9,95 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-Operation = Callable[[Tensor, Tensor], Tensor]
+# Takes a case's tensors, and returns its results, or the only one.
+Operation = Callable[..., Tensor | tuple[Tensor, ...]]
+Ways = dict[str, Operation]
+# A way whose name starts so is shown, but not taken for the peer.
+ALSO = "also "
 
 
 def uniform(dtype: torch.dtype, *shape: int) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="cuda").uniform_(-1, 1)
+    return torch.empty(shape, device="cuda").uniform_(-1, 1).to(dtype)
 
 
-def describe(row: str, sizes: list[int]) -> tuple[Operation, Tensor, Tensor]:
-    if row == "vecadd":
-        return torch.add, uniform(torch.float32, *sizes), uniform(torch.float32, *sizes)
-    if row == "gemm":
-        m, n, k = sizes
-        return functional.linear, uniform(torch.bfloat16, n, k), uniform(torch.bfloat16, m, k)
-    batch, channels, side, features, taps, stride = sizes
-    images, weights = (
-        uniform(torch.float16, *shape).contiguous(memory_format=torch.channels_last)
-        for shape in [(batch, channels, side, side), (features, channels, taps, taps)]
+def images(*shape: int) -> Tensor:
+    return uniform(torch.float16, *shape).contiguous(memory_format=torch.channels_last)
+
+
+def scaled_product(x: Tensor, weight: Tensor, scale: Tensor, fast: bool = False) -> Tensor:
+    # The exact result is asked for with doubles.
+    if x.dtype == torch.float64:
+        return functional.linear(x, weight) * scale * scale
+    return torch._scaled_mm(
+        x, weight.t(), scale, scale, out_dtype=torch.bfloat16, use_fast_accum=fast
     )
-    return partial(functional.conv2d, stride=stride, padding=taps // 2), images, weights
+
+
+def products(row: str, m: int, n: int, k: int) -> tuple[Ways, list[Tensor]]:
+    dtype = torch.float8_e4m3fn if row == "gemm-fp8" else torch.bfloat16
+    factors = [uniform(dtype, n, k), uniform(dtype, m, k)]
+    if row == "gemm-fp8":
+        ways: Ways = {
+            "PyTorch": scaled_product,
+            f"{ALSO}PyTorch, fast_accum": partial(scaled_product, fast=True),
+        }
+        return ways, [*factors, torch.tensor(0.5, device="cuda")]
+    if row == "gemm-fused":
+        return {
+            "PyTorch": lambda *them: functional.gelu(functional.linear(*them)),
+            "PyTorch, tanh": lambda *them: functional.gelu(
+                functional.linear(*them), approximate="tanh"
+            ),
+            f"{ALSO}PyTorch's epilogue": lambda x, weight, bias: torch._addmm_activation(
+                bias, x, weight.t(), use_gelu=True
+            ),
+        }, [*factors, uniform(dtype, m)]
+    return {"PyTorch": functional.linear}, factors
+
+
+def convolutions(row: str, sizes: list[int]) -> tuple[Ways, list[Tensor]]:
+    batch, channels, side, features, taps, stride = sizes
+    x, weight = images(batch, channels, side, side), images(features, channels, taps, taps)
+    window = [stride] * 2, [taps // 2] * 2, [1, 1]
+    if row == "conv-fused":
+        return {
+            "PyTorch": lambda *them: functional.conv2d(*them, *window).relu_(),
+            f"{ALSO}PyTorch's fused call": lambda *them: torch.cudnn_convolution_relu(
+                *them, *window, 1
+            ),
+        }, [x, weight, uniform(torch.float16, features)]
+    if row == "conv-backward":
+        wanted = [True, True, False]
+        return {
+            "PyTorch": lambda *them: torch.ops.aten.convolution_backward(
+                *them, None, *window, False, [0, 0], 1, wanted
+            )[:2]
+        }, [images(batch, features, -(-side // stride), -(-side // stride)), x, weight]
+    return {"PyTorch": lambda *them: functional.conv2d(*them, None, *window)}, [x, weight]
+
+
+def attend(backend: SDPBackend, *tensors: Tensor) -> Tensor:
+    with sdpa_kernel(SDPBackend.MATH if tensors[0].dtype == torch.float64 else backend):
+        return functional.scaled_dot_product_attention(*tensors, is_causal=True)
+
+
+def describe(row: str, sizes: list[int]) -> tuple[Ways, list[Tensor]]:
+    if row.startswith("gemm"):
+        return products(row, *sizes)
+    if row.startswith("conv"):
+        return convolutions(row, sizes)
+    if row == "attention":
+        return {
+            "PyTorch": partial(attend, SDPBackend.FLASH_ATTENTION),
+            f"{ALSO}PyTorch through cuDNN": partial(attend, SDPBackend.CUDNN_ATTENTION),
+        }, [uniform(torch.bfloat16, *sizes) for _ in range(3)]
+    if row == "pool":
+        batch, channels, side, size, stride = sizes
+        pool = partial(functional.max_pool2d, kernel_size=size, stride=stride, padding=size // 2)
+        return {"PyTorch": pool}, [images(batch, channels, side, side)]
+    return {"PyTorch": torch.add}, [uniform(torch.float32, *sizes) for _ in range(2)]
 
 
 KERNELS: dict[str, Operation] = {
@@ -61,15 +130,15 @@ def check(result: Tensor, exact: Tensor) -> None:
 class Replay:
     graph: torch.cuda.CUDAGraph
     repeats: int
-    inputs: tuple[Tensor, Tensor]
+    inputs: list[Tensor]
 
     @staticmethod
-    def capture(operation: Operation, first: Tensor, second: Tensor, repeats: int) -> "Replay":
+    def capture(operation: Operation, inputs: list[Tensor], repeats: int) -> "Replay":
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             for _ in range(repeats):
-                operation(first, second)
-        return Replay(graph, repeats, (first, second))
+                operation(*inputs)
+        return Replay(graph, repeats, inputs)
 
     def seconds(self, replays: int) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -84,17 +153,23 @@ class Replay:
 
 
 def prepare(
-    ways: dict[str, Operation],
-    first: Tensor,
-    second: Tensor,
+    ways: Ways,
+    inputs: list[Tensor],
     repeats: int,
     meaning: Callable[[Tensor], Tensor] = lambda result: result,
 ) -> dict[str, Replay]:
-    exact = meaning(ways["PyTorch"](first.double(), second.double()))
+    def results(way: Operation, tensors: list[Tensor]) -> list[Tensor]:
+        returned = way(*tensors)
+        return [meaning(it) for it in (returned if isinstance(returned, tuple) else [returned])]
+
+    torch.backends.cudnn.benchmark = False
+    exact = results(ways["PyTorch"], [tensor.double() for tensor in inputs])
+    torch.backends.cudnn.benchmark = True
     # These first calls also compile, and run cuDNN's autotuning.
     for way in ways.values():
-        check(meaning(way(first, second)), exact)
-    return {name: Replay.capture(way, first, second, repeats) for name, way in ways.items()}
+        for result, wanted in zip(results(way, inputs), exact, strict=True):
+            check(result, wanted)
+    return {name: Replay.capture(way, inputs, repeats) for name, way in ways.items()}
 
 
 def prepare_kernel(name: str, dtype: str, sizes: list[int], repeats: int) -> dict[str, Replay]:
@@ -104,15 +179,14 @@ def prepare_kernel(name: str, dtype: str, sizes: list[int], repeats: int) -> dic
     ways = {"PyTorch": eager, "PyTorch compiled": torch.compile(eager, dynamic=False)}
     first, second = (torch.randn(sizes, dtype=DTYPES[dtype], device="cuda") for _ in range(2))
     if not name.startswith("argmax"):
-        return prepare(ways, first, second, repeats)
+        return prepare(ways, [first, second], repeats)
     # bf16 has many ties, so a position is judged by the value there.
     rows = {"argmax-all": first.view(1, -1), "argmax-rows": first}.get(name, first.t())
-    return prepare(ways, first, second, repeats, lambda found: rows.gather(1, found.view(-1, 1)))
+    return prepare(ways, [first, second], repeats, lambda found: rows.gather(1, found.view(-1, 1)))
 
 
 def main() -> None:
     torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
     modes: dict[str, Replay] = {}
     for line in sys.stdin:
         request = json.loads(line)
@@ -123,13 +197,12 @@ def main() -> None:
                 "PyTorch's cuDNN": torch.backends.cudnn.version(),
             }
         elif request["do"] == "prepare":
-            operation, first, second = describe(request["row"], request["sizes"])
-            modes = prepare({"PyTorch": operation}, first, second, request["repeats"])
-            answer = list(modes)
+            modes = prepare(*describe(request["row"], request["sizes"]), request["repeats"])
+            answer = [(name, not name.startswith(ALSO)) for name in modes]
         elif request["do"] == "prepare-kernel":
             keys = ["operation", "dtype", "sizes", "repeats"]
             modes = prepare_kernel(*(request[key] for key in keys))
-            answer = list(modes)
+            answer = [(name, not name.startswith(ALSO)) for name in modes]
         else:
             answer = modes[request["mode"]].seconds(request["replays"])
         print(json.dumps(answer), flush=True)

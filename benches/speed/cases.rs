@@ -1,43 +1,76 @@
-//! The measured work: its sizes, its data, how cutwater does it, and how a result is checked.
+//! The measured operations and their sizes.
 
 use std::fmt;
 
-use bytemuck::{cast_slice, pod_read_unaligned};
 use cutwater::{
-    Buffer, DType, Graph, Layout, Result, Stream, bf16, cublas::Gemm, cudnn::Convolution, f16,
-    kernels,
+    Activation, DType, Layout, Result,
+    cublas::Gemm,
+    cudnn::{Attention, Convolution},
+    kernels::{self, Pooling},
 };
 use cutwater_testing::{
-    Expected, Float, Library, random_indices,
-    reference::{self, Tensor, Window},
+    Expected, HostTensor, Library, indices,
+    reference::{self, Correlation, Slide, under_tap},
 };
+
+use crate::work::{Output, Work, random_inputs};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Case {
-    /// f32.
-    VecAdd { len: usize },
-    /// bf16: an n × k input times the transpose of an m × k weight.
-    Gemm { m: usize, n: usize, k: usize },
-    /// f16, channels last, with square images and filters and "same" padding.
-    Conv { batch: usize, channels: usize, side: usize, features: usize, taps: usize, stride: usize },
+    /// f32, of this length.
+    VecAdd(usize),
+    /// m, n and k: an n × k input times the transpose of an m × k weight.
+    Gemm(Product, [usize; 3]),
+    /// f16, channels last, with square images and filters and "same" padding: the batch, the
+    /// channels, the side, the features, the taps and the stride.
+    Conv(Pass, [usize; 6]),
+    /// Causal, in bf16: the batch, the heads, the length and the width.
+    Attention([usize; 4]),
+    /// f16, channels last, with "same" padding: the batch, the channels, the side, the window and
+    /// the stride.
+    MaxPool([usize; 5]),
 }
 
-const fn layer(channels: usize, side: usize, features: usize, taps: usize, stride: usize) -> Case {
-    Case::Conv { batch: 64, channels, side, features, taps, stride }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Product {
+    Plain,
+    Odd,
+    /// With a bias and GELU.
+    Fused,
+    Fp8,
 }
 
-pub(crate) const CASES: [Case; 10] = [
-    Case::VecAdd { len: 1 << 28 },
-    Case::Gemm { m: 8192, n: 8192, k: 8192 },
-    Case::Gemm { m: 4096, n: 4096, k: 4096 },
-    Case::Gemm { m: 3072, n: 1024, k: 768 },
-    Case::Gemm { m: 14336, n: 16, k: 4096 },
-    layer(3, 224, 64, 7, 2),
-    layer(64, 56, 64, 3, 1),
-    layer(64, 56, 256, 1, 1),
-    layer(256, 14, 256, 3, 1),
-    layer(512, 7, 512, 3, 1),
-];
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pass {
+    Forward,
+    /// With a bias and ReLU.
+    Fused,
+    /// Both gradients.
+    Backward,
+}
+
+pub(crate) fn cases() -> Vec<Case> {
+    let plain =
+        [[8192; 3], [4096; 3], [3072, 1024, 768], [14336, 16, 4096]].map(|it| (Product::Plain, it));
+    let others = [
+        (Product::Odd, [50257, 1024, 768]),
+        (Product::Fused, [3072, 8192, 768]),
+        (Product::Fp8, [8192; 3]),
+    ];
+    let layers = [
+        [64, 3, 224, 64, 7, 2],
+        [64, 64, 56, 64, 3, 1],
+        [64, 64, 56, 256, 1, 1],
+        [64, 256, 14, 256, 3, 1],
+        [64, 512, 7, 512, 3, 1],
+    ];
+    let products =
+        plain.into_iter().chain(others).map(|(product, sizes)| Case::Gemm(product, sizes));
+    let passes = [Pass::Forward, Pass::Fused, Pass::Backward]
+        .map(|pass| layers.map(|it| Case::Conv(pass, it)));
+    let rest = [Case::Attention([4, 16, 4096, 128]), Case::MaxPool([64, 64, 112, 3, 2])];
+    [Case::VecAdd(1 << 28)].into_iter().chain(products).chain(passes.concat()).chain(rest).collect()
+}
 
 /// How much one run does.
 #[derive(Clone, Copy, Debug)]
@@ -46,43 +79,58 @@ pub(crate) enum Amount {
     Operations(usize),
 }
 
-/// Two inputs and an output, as bytes.
-type Operation = Box<dyn Fn(&Stream, [&Buffer<u8>; 2], &mut Buffer<u8>) -> Result<()>>;
-type Check = Box<dyn Fn(&[u8])>;
-
-/// A case with its seeded data.
-pub(crate) struct Work {
-    pub(crate) inputs: [Vec<u8>; 2],
-    pub(crate) output_bytes: usize,
-    /// Panics unless a sample of an output agrees with f64.
-    pub(crate) check: Check,
-    operation: Operation,
-}
-
 impl Case {
     pub(crate) fn row(self) -> &'static str {
         match self {
-            Self::VecAdd { .. } => "vecadd",
-            Self::Gemm { .. } => "gemm",
-            Self::Conv { .. } => "conv",
+            Self::VecAdd(_) => "vecadd",
+            Self::Gemm(Product::Plain, _) => "gemm",
+            Self::Gemm(Product::Odd, _) => "gemm-odd",
+            Self::Gemm(Product::Fused, _) => "gemm-fused",
+            Self::Gemm(Product::Fp8, _) => "gemm-fp8",
+            Self::Conv(Pass::Forward, _) => "conv",
+            Self::Conv(Pass::Fused, _) => "conv-fused",
+            Self::Conv(Pass::Backward, _) => "conv-backward",
+            Self::Attention(_) => "attention",
+            Self::MaxPool(_) => "pool",
+        }
+    }
+
+    pub(crate) fn sizes(&self) -> &[usize] {
+        match self {
+            Self::VecAdd(len) => std::slice::from_ref(len),
+            Self::Gemm(_, sizes) => sizes,
+            Self::Conv(_, sizes) => sizes,
+            Self::Attention(sizes) => sizes,
+            Self::MaxPool(sizes) => sizes,
         }
     }
 
     pub(crate) fn library(self) -> Library {
         match self {
-            Self::VecAdd { .. } => Library::Driver,
-            Self::Gemm { .. } => Library::CublasLt,
-            Self::Conv { .. } => Library::Cudnn,
+            Self::VecAdd(_) => Library::Driver,
+            Self::Gemm(..) => Library::CublasLt,
+            Self::Conv(..) | Self::Attention(_) => Library::Cudnn,
+            Self::MaxPool(_) => Library::Nvrtc,
         }
     }
 
     pub(crate) fn amount(self) -> Amount {
         match self {
-            Self::VecAdd { len } => Amount::Bytes(3 * size_of::<f32>() * len),
-            Self::Gemm { m, n, k } => Amount::Operations(2 * m * n * k),
-            Self::Conv { batch, channels, side, features, taps, stride } => Amount::Operations(
-                2 * batch * features * channels * (side.div_ceil(stride) * taps).pow(2),
-            ),
+            Self::VecAdd(len) => Amount::Bytes(3 * size_of::<f32>() * len),
+            Self::Gemm(_, [m, n, k]) => Amount::Operations(2 * m * n * k),
+            Self::Conv(pass, [batch, channels, side, features, taps, stride]) => {
+                let sums = if pass == Pass::Backward { 2 } else { 1 };
+                Amount::Operations(
+                    sums * 2 * batch * features * channels * (side.div_ceil(stride) * taps).pow(2),
+                )
+            }
+            // Two products, of which the mask leaves half.
+            Self::Attention([batch, heads, length, width]) => {
+                Amount::Operations(2 * batch * heads * length * length * width)
+            }
+            Self::MaxPool([batch, channels, side, _, stride]) => {
+                Amount::Bytes(2 * batch * channels * (side.pow(2) + side.div_ceil(stride).pow(2)))
+            }
         }
     }
 
@@ -95,100 +143,137 @@ impl Case {
         runs.clamp(2, 50) as u32
     }
 
-    pub(crate) fn prepare(self, stream: &Stream) -> Result<Work> {
-        let gpu = stream.device();
-        Ok(match self {
-            Self::VecAdd { len } => {
-                let vector = Layout::contiguous(DType::F32, &[len])?;
-                let sum = |a: &Tensor<f32>, b: &Tensor<f32>, [i]: [usize; 1]| {
-                    [a, b].map(|x| x.data[i].widen()).into_iter().collect()
-                };
-                Work::new(
-                    [vector; 3],
-                    sum,
-                    Box::new(|stream, [a, b], sum| {
-                        kernels::add::<f32>(stream, &*a.cast()?, &*b.cast()?, &mut *sum.cast_mut()?)
-                    }),
-                )
-            }
-            Self::Gemm { m, n, k } => {
-                let input = Layout::contiguous(DType::BF16, &[n, k])?;
-                let weight = Layout::contiguous(DType::BF16, &[m, k])?.permute(&[1, 0])?;
-                let plan = Gemm::new(input, weight).plan(&gpu)?;
-                Work::new(
-                    [input, weight, *plan.output()],
-                    reference::gemm::<bf16>,
-                    Box::new(move |stream, [a, b], c| plan.run(stream, a, b, c)),
-                )
-            }
-            Self::Conv { batch, channels, side, features, taps, stride } => {
-                let input = Layout::channels_last(DType::F16, &[batch, channels, side, side])?;
-                let filter = Layout::channels_last(DType::F16, &[features, channels, taps, taps])?;
-                let window =
-                    Window { stride: [stride; 2], padding: [taps / 2; 2], dilation: [1; 2] };
-                let plan = Convolution::new(input, filter)
-                    .stride(&window.stride)
-                    .padding(&window.padding)
-                    .plan(&gpu)?;
-                let expected = move |x: &Tensor<f16>, w: &Tensor<f16>, index| {
-                    reference::convolution(x, w, window, index)
-                };
-                Work::new(
-                    [input, filter, *plan.output()],
-                    expected,
-                    Box::new(move |stream, [x, w], y| plan.run(stream, x, w, y)),
-                )
-            }
-        })
+    pub(crate) fn prepare(self) -> Result<Work> {
+        match self {
+            Self::VecAdd(len) => vecadd(len),
+            Self::Gemm(product, sizes) => gemm(product, sizes),
+            Self::Conv(pass, sizes) => convolution(pass, sizes),
+            Self::Attention(shape) => attention(shape),
+            Self::MaxPool(sizes) => max_pool(sizes),
+        }
     }
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::VecAdd { len } => write!(f, "{len}"),
-            Self::Gemm { m, n, k } => write!(f, "{m}x{n}x{k}"),
-            Self::Conv { channels, side, features, taps, stride, .. } => {
-                write!(f, "{channels}-{side}-{features}-{taps}-{stride}")
-            }
-        }
+        f.write_str(&self.sizes().iter().map(usize::to_string).collect::<Vec<_>>().join("x"))
     }
 }
 
-impl Work {
-    fn new<T: Float, const N: usize>(
-        [first, second, output]: [Layout; 3],
-        expected: impl Fn(&Tensor<T>, &Tensor<T>, [usize; N]) -> Expected,
-        operation: Operation,
-    ) -> Self {
-        let (first, second) = (Tensor::<T>::random(1, first), Tensor::<T>::random(2, second));
-        let samples: Vec<_> = random_indices(3, std::array::from_fn(|axis| output.shape()[axis]))
-            .take(500)
-            .map(|index| (reference::offset(&output, &index), expected(&first, &second, index)))
-            .collect();
-        let check = move |bytes: &[u8]| {
-            for &(place, expected) in &samples {
-                let actual: T =
-                    pod_read_unaligned(&bytes[place * size_of::<T>()..][..size_of::<T>()]);
-                expected.check(actual, place);
-            }
-        };
-        Self {
-            inputs: [first, second].map(|tensor| cast_slice(&tensor.data).to_vec()),
-            output_bytes: output.extent() * size_of::<T>(),
-            check: Box::new(check),
-            operation,
-        }
-    }
+fn vecadd(len: usize) -> Result<Work> {
+    let inputs = random_inputs([Layout::contiguous(DType::F32, &[len])?; 2]);
+    let sum =
+        Output::new(inputs[0].layout, 500, |index| inputs.iter().map(|it| it.at(index)).collect());
+    Ok(Work::new([sum], inputs, |stream, _, inputs, outputs| {
+        let (a, b) = (inputs[0].memory().cast()?, inputs[1].memory().cast()?);
+        kernels::add::<f32>(stream, &a, &b, &mut *outputs[0].memory_mut().cast_mut()?)
+    }))
+}
 
-    /// Uploads the data, and returns a graph of `repeats` runs whose result has been checked.
-    pub(crate) fn capture(&self, stream: &Stream, repeats: u32) -> Result<Graph> {
-        let (first, second) = (stream.upload(&self.inputs[0])?, stream.upload(&self.inputs[1])?);
-        let mut output = stream.zeros(self.output_bytes)?;
-        let mut run = |_| (self.operation)(stream, [&first, &second], &mut output);
-        let (graph, ()) = stream.capture(|| (0..repeats).try_for_each(&mut run))?;
-        stream.replay(&graph)?;
-        (self.check)(&stream.download(&output)?);
-        Ok(graph)
-    }
+fn gemm(product: Product, [m, n, k]: [usize; 3]) -> Result<Work> {
+    let dtype = if product == Product::Fp8 { DType::F8E4M3 } else { DType::BF16 };
+    let (x, weight) = (
+        Layout::contiguous(dtype, &[n, k])?,
+        Layout::contiguous(dtype, &[m, k])?.permute(&[1, 0])?,
+    );
+    let inputs = random_inputs([
+        x,
+        weight,
+        Layout::contiguous(DType::BF16, &[m])?,
+        Layout::contiguous(DType::F32, &[])?,
+    ]);
+    let [x, weight, bias, scale] = &inputs;
+    let output = Output::new(Gemm::new().output(&x.layout, &weight.layout)?, 300, |index| {
+        let sum = reference::gemm(x, weight, index);
+        match product {
+            Product::Fused => sum.plus(bias.at(index)).activated(Some(Activation::GeluTanh), dtype),
+            Product::Fp8 => sum.losing(1.0 / 2048.0).times(scale.at(&[]).powi(2)),
+            _ => sum,
+        }
+    });
+    Ok(Work::new([output], inputs, move |stream, options, inputs, outputs| {
+        let gemm = match product {
+            Product::Fused => Gemm::new().bias(&inputs[2]).activation(Activation::GeluTanh),
+            Product::Fp8 => Gemm::new().scales(&inputs[3], &inputs[3]),
+            _ => Gemm::new(),
+        };
+        gemm.options(options).run(stream, &inputs[0], &inputs[1], &mut outputs[0])
+    }))
+}
+
+fn same_padding(taps: usize, stride: usize) -> Vec<Slide> {
+    vec![Slide { stride, dilation: 1, before: taps / 2, after: taps / 2 }; 2]
+}
+
+fn convolution(
+    pass: Pass,
+    [batch, channels, side, features, taps, stride]: [usize; 6],
+) -> Result<Work> {
+    let layer = move || Convolution::new().stride(&[stride]).padding(&[taps / 2]);
+    let x = Layout::channels_last(DType::F16, &[batch, channels, side, side])?;
+    let filter = Layout::channels_last(DType::F16, &[features, channels, taps, taps])?;
+    let (y, exact) = (
+        layer().output(&x, &filter)?,
+        Correlation { slides: same_padding(taps, stride), groups: 1 },
+    );
+    let third =
+        if pass == Pass::Backward { y } else { Layout::contiguous(DType::F16, &[features])? };
+    let inputs = random_inputs([x, filter, third]);
+    let [x, filter, third] = &inputs;
+    let outputs = match pass {
+        Pass::Forward => vec![Output::new(y, 300, |index| exact.y(x, filter, index))],
+        Pass::Fused => vec![Output::new(y, 300, |index| {
+            let sum = exact.y(x, filter, index).rounded(DType::F16).plus(third.at(&index[1..2]));
+            sum.activated(Some(Activation::Relu), DType::F16)
+        })],
+        Pass::Backward => vec![
+            Output::new(x.layout, 300, |index| exact.x(third, filter, index)),
+            Output::new(filter.layout, 8, |index| exact.filter(x, third, index)),
+        ],
+    };
+    Ok(Work::new(outputs, inputs, move |stream, options, inputs, outputs| {
+        let layer = Convolution::new().stride(&[stride]).padding(&[taps / 2]).options(options);
+        let (x, filter, third) = (&inputs[0], &inputs[1], &inputs[2]);
+        match pass {
+            Pass::Forward => layer.run(stream, x, filter, &mut outputs[0]),
+            Pass::Fused => layer.bias(third).activation(Activation::Relu).run(
+                stream,
+                x,
+                filter,
+                &mut outputs[0],
+            ),
+            Pass::Backward => {
+                layer.input_gradient(stream, third, filter, &mut outputs[0])?;
+                layer.filter_gradient(stream, x, third, &mut outputs[1])
+            }
+        }
+    }))
+}
+
+fn attention(shape: [usize; 4]) -> Result<Work> {
+    let inputs = random_inputs([Layout::contiguous(DType::BF16, &shape)?; 3]);
+    let exact = reference::Attention { is_causal: true, scale: (shape[3] as f64).sqrt().recip() };
+    let output = Output::new(inputs[0].layout, 40, |index| exact.output(inputs.each_ref(), index));
+    Ok(Work::new([output], inputs, |stream, options, inputs, outputs| {
+        let attention = Attention::new().causal(true).options(options);
+        attention.run(stream, [&inputs[0], &inputs[1], &inputs[2]], &mut outputs[0])
+    }))
+}
+
+fn max_pool([batch, channels, side, size, stride]: [usize; 5]) -> Result<Work> {
+    let pooling = Pooling::max(&[size]).stride(&[stride]).padding(&[size / 2]);
+    let x =
+        HostTensor::random(0, Layout::channels_last(DType::F16, &[batch, channels, side, side])?);
+    let output = Output::new(pooling.output(&x.layout)?, 300, |index| {
+        let under =
+            |tap: Vec<usize>| under_tap(&same_padding(size, stride), &[side; 2], &index[2..], &tap);
+        let values = indices(&[size; 2])
+            .filter_map(under)
+            .map(|it| x.at(&[&index[..2], &it].concat()))
+            .collect::<Vec<_>>();
+        Expected { value: values.into_iter().fold(f64::NEG_INFINITY, f64::max), slack: 0.0 }
+    });
+    Ok(Work::new([output], [x], move |stream, _, inputs, outputs| {
+        pooling.run(stream, &inputs[0], &mut outputs[0])
+    }))
 }

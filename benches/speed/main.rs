@@ -3,13 +3,14 @@
 mod cases;
 mod streaming;
 mod timing;
+mod work;
 
 use std::{cell::LazyCell, fmt::Display, time::Duration};
 
-use cases::{Amount, CASES};
+use cases::{Amount, Case, Pass, Product};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
-use cutwater::{Device, Graph, Stream};
-use cutwater_testing::{Library, Need};
+use cutwater::{Device, Graph, PlanOptions, Stream};
+use cutwater_testing::{Library, Need, Version};
 use streaming::Inputs;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -25,9 +26,11 @@ fn main() -> Outcome {
         .measurement_time(Duration::from_millis(300))
         .configure_from_args();
     let stream = Device::new(0)?.stream()?;
-    for case in CASES {
-        if can_run(&format!("{}/{case}", case.row()), &[Need::Library(case.library())])? {
-            let capture = || case.prepare(&stream)?.capture(&stream, case.repeats());
+    for case in cases::cases() {
+        if can_run(&format!("{}/{case}", case.row()), &needs(case))? {
+            let capture = || {
+                case.prepare()?.capture(&stream, PlanOptions::new().autotune(true), case.repeats())
+            };
             measure(
                 &mut criterion,
                 &stream,
@@ -48,6 +51,18 @@ fn main() -> Outcome {
     }
     criterion.final_summary();
     Ok(())
+}
+
+fn needs(case: Case) -> Vec<Need> {
+    let more = match case {
+        Case::Gemm(Product::Fp8, _) => vec![Need::Hopper],
+        Case::Conv(Pass::Fused, _) => vec![Need::Library(Library::Nvrtc)],
+        Case::Attention(_) => {
+            vec![Need::Hopper, Need::Recent(Library::Cudnn, Version::new(9, 13, 0))]
+        }
+        _ => Vec::new(),
+    };
+    [vec![Need::Library(case.library())], more].concat()
 }
 
 fn can_run(what: &str, needs: &[Need]) -> Outcome<bool> {

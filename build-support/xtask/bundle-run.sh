@@ -21,6 +21,7 @@ mode=${1:-test}
 filter=${2:-}
 [[ $mode =~ ^(test|sanitize|bench|peers)$ ]] || usage
 cd "$(dirname "${BASH_SOURCE[0]}")" && mkdir -p results || exit
+tar --extract --gzip --no-same-owner --file programs.tar.gz || exit
 CUTWATER_CACHE=$(mktemp -d) || exit
 trap 'rm -rf "$CUTWATER_CACHE"' EXIT
 export CUTWATER_CACHE CUTWATER_REQUIRE=gpu
@@ -54,6 +55,9 @@ each_program() {
     # A wrong override is an error, not a fallback, so this is a host with only a driver.
     local bare=(env CUTWATER_NVRTC=/dev/null "$@")
     [[ tests/kernels-gpu == *"$filter"* ]] && step "add without NVRTC" "${bare[@]}" tests/kernels-gpu add::
+    for program in tests/{cublas,cudnn}-gpu; do
+        [[ $program == *"$filter"* ]] && step "$program without NVRTC" "${bare[@]}" "$program" need_no_kernels
+    done
     [[ examples/vecadd == *"$filter"* ]] && step "vecadd without NVRTC" "${bare[@]}" examples/vecadd
 }
 

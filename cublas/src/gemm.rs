@@ -1,124 +1,131 @@
-//! Describing, planning and running a matrix product.
-#![allow(unsafe_code)]
+//! Describing and running a matrix product.
 
-use cutwater_core::{Device, Error, Layout, Result, Scalar, Slice, Stream, internal, sys};
-
-use crate::{
-    matmul::Matmul,
-    problem::{self, Problem, Stored},
+use cutwater_core::{
+    Activation, DType, Layout, PlanOptions, Result, Stream, Tensor, TensorMut,
+    internal::planning::{self, Call},
 };
 
-/// The description of `C = A × B`, for an A of shape `[m, k]` and a B of shape `[k, n]`.
+use crate::{
+    plan::{Factors, Product},
+    problem::{self, A, B, BIAS, INPUTS, OUTPUT_SCALE, RESIDUAL, SCALES},
+};
+
+/// `output = activation(alpha × A × B + beta × C + bias)`.
 ///
-/// All three are f32, or all f16, or all bf16. Sums are kept in f32, and f32 inputs are never
-/// rounded to TF32. Each matrix needs a stride of 1 along one axis, so transposes and parts of
-/// larger matrices work. Sizes and strides end at 2³¹ − 1, and any size may be 0.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[doc(alias = "cublasLtMatmul", alias = "cublasGemmEx", alias = "matmul")]
+/// Shapes follow NumPy's `matmul`: A is `[.., m, k]`, B is `[.., k, n]`, the leading axes
+/// broadcast, and a tensor of one axis is a vector. Any strides and alignment work. Each size is at
+/// most 2³¹ − 1, and may be 0. The bias, the residual and the scales broadcast to the output.
+///
+/// | A and B | Sums | Output |
+/// |---|---|---|
+/// | f64 | f64 | Any floating-point type |
+/// | f32, f16 or bf16 | f32 | The same |
+/// | f8e4m3, and one of them may be f8e5m2 | f32 | The same |
+/// | i8 | i32 | The same, or i32 |
+///
+/// f32 is not rounded to TF32 unless the [options](Self::options) allow it.
+#[derive(Clone, Copy, Debug)]
+#[doc(alias = "cublasLtMatmul", alias = "cublasGemmEx", alias = "matmul", alias = "gemv")]
 #[must_use]
-pub struct Gemm {
-    a: Layout,
-    b: Layout,
-    c: Option<Layout>,
+pub struct Gemm<'a> {
+    inputs: [Option<&'a Tensor<'a>>; INPUTS],
+    alpha: f64,
+    beta: Option<f64>,
+    activation: Option<Activation>,
+    options: PlanOptions,
 }
 
-impl Gemm {
-    /// The product of `a` and `b`.
-    pub fn new(a: Layout, b: Layout) -> Self {
-        Self { a, b, c: None }
+impl Default for Gemm<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Gemm<'a> {
+    /// The plain product.
+    pub fn new() -> Self {
+        let options = PlanOptions::new();
+        Self { inputs: [None; INPUTS], alpha: 1.0, beta: None, activation: None, options }
     }
 
-    /// Sets the layout of C, which is otherwise contiguous.
-    pub fn output(mut self, c: Layout) -> Self {
-        self.c = Some(c);
+    fn with(mut self, place: usize, tensor: &'a Tensor<'a>) -> Self {
+        self.inputs[place] = Some(tensor);
         self
     }
 
-    /// Checks the description and chooses a kernel for `device`.
-    pub fn plan(&self, device: &Device) -> Result<GemmPlan> {
-        let Self { a, b, c } = *self;
-        let c =
-            c.map_or_else(|| Layout::contiguous(a.dtype(), &problem::output_shape(&a, &b)?), Ok)?;
-        let work = match Problem::new(&a, &b, &c)? {
-            Problem::Nothing => Work::Nothing,
-            Problem::Zeroes(output) => Work::Zeroes(output),
-            Problem::Product(product) => Work::Product(Box::new(
-                Matmul::new(device, &product).map_err(|error| failed(device, &a, &b, &error))?,
-            )),
+    /// Multiplies the product by a number.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Adds this multiple of C, which is the [residual](Self::residual) if there is one, and
+    /// otherwise what the output held. At 0, C is not read.
+    pub fn beta(self, beta: f64) -> Self {
+        Self { beta: Some(beta), ..self }
+    }
+
+    /// Adds a separate C. [`beta`](Self::beta) is then 1 unless it is set.
+    pub fn residual(self, residual: &'a Tensor<'a>) -> Self {
+        self.with(RESIDUAL, residual)
+    }
+
+    /// Adds a bias. A vector of the output's type along its last axis costs nothing.
+    pub fn bias(self, bias: &'a Tensor<'a>) -> Self {
+        self.with(BIAS, bias)
+    }
+
+    /// Applies a function after all additions.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation: Some(activation), ..self }
+    }
+
+    /// Multiplies the product by the scales that A and B were quantised with: one for a whole
+    /// tensor, or `[m, 1]` and `[n]` for each row and column. Single f32 scales of 8-bit
+    /// floating-point tensors cost nothing.
+    #[doc(alias = "scaled_mm")]
+    pub fn scales(self, of_a: &'a Tensor<'a>, of_b: &'a Tensor<'a>) -> Self {
+        self.with(SCALES[0], of_a).with(SCALES[1], of_b)
+    }
+
+    /// Multiplies each result last of all, to bring it into the range of an 8-bit output.
+    pub fn output_scale(self, scale: &'a Tensor<'a>) -> Self {
+        self.with(OUTPUT_SCALE, scale)
+    }
+
+    /// Sets how the plan is chosen.
+    pub fn options(self, options: PlanOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// A contiguous layout for the product of `a` and `b`. Its type is theirs, or i32 for i8, or
+    /// bf16 for the 8-bit floating-point types.
+    pub fn output(&self, a: &Layout, b: &Layout) -> Result<Layout> {
+        let dtype = match a.dtype() {
+            DType::I8 => DType::I32,
+            DType::F8E4M3 | DType::F8E5M2 => DType::BF16,
+            own => own,
         };
-        Ok(GemmPlan { device: *device, a, b, c, work })
-    }
-}
-
-/// A matrix product that is ready to run on one device, from any thread.
-#[derive(Debug)]
-pub struct GemmPlan {
-    device: Device,
-    a: Layout,
-    b: Layout,
-    c: Layout,
-    work: Work,
-}
-
-#[derive(Debug)]
-enum Work {
-    Nothing,
-    Zeroes(Stored),
-    Product(Box<Matmul>),
-}
-
-impl GemmPlan {
-    /// The layout of C.
-    pub fn output(&self) -> &Layout {
-        &self.c
+        Layout::contiguous(dtype, &problem::output_shape(a, b)?)
     }
 
-    /// Queues the product, which overwrites the elements of `c` and leaves any gaps alone.
-    ///
-    /// Each slice holds at least its layout's [`extent`](Layout::extent), as elements of its type
-    /// or as untyped bytes (`u8`). Any alignment works; the tensor cores' best kernels need
-    /// addresses and strides that are multiples of 16 bytes.
-    pub fn run<A: Scalar, B: Scalar, C: Scalar>(
+    /// Queues the product.
+    pub fn run(
         &self,
         stream: &Stream,
-        a: &Slice<A>,
-        b: &Slice<B>,
-        c: &mut Slice<C>,
+        a: &Tensor<'_>,
+        b: &Tensor<'_>,
+        output: &mut TensorMut<'_>,
     ) -> Result<()> {
-        internal::check_device(stream, self.device)?;
-        internal::check_operand("A", &self.a, a)?;
-        internal::check_operand("B", &self.b, b)?;
-        internal::check_operand("C", &self.c, c)?;
-        match &self.work {
-            Work::Nothing => Ok(()),
-            Work::Zeroes(Stored { rows, columns, leading }) => {
-                stream.submit([c.write()], |raw, [c]| {
-                    let size = self.c.dtype().size();
-                    // SAFETY: these are the elements of C, which its slice holds.
-                    let outcome = unsafe {
-                        sys::cuMemsetD2D8Async(c, leading * size, 0, rows * size, *columns, raw)
-                    };
-                    internal::check_driver("cuMemsetD2D8Async", outcome)
-                })?
-            }
-            Work::Product(matmul) => {
-                let failed = |error| failed(&self.device, &self.a, &self.b, &error);
-                let algorithm =
-                    matmul.algorithm([a.as_raw(), b.as_raw(), c.as_raw()]).map_err(failed)?;
-                let mut workspace = stream.alloc::<u8>(algorithm.workspace_bytes())?;
-                let accesses = [a.read(), b.read(), c.write(), workspace.write()];
-                // SAFETY: the slices were checked against the layouts, the borrows keep the
-                // written ones apart, and the workspace is a whole buffer of the right size.
-                stream
-                    .submit(accesses, |raw, addresses| unsafe {
-                        matmul.launch(algorithm, raw, addresses)
-                    })?
-                    .map_err(failed)
-            }
-        }
+        let Gemm { inputs, alpha, beta, activation, options } = Gemm::with(*self, A, a).with(B, b);
+        let beta = beta.unwrap_or(if inputs[RESIDUAL].is_some() { 1.0 } else { 0.0 });
+        let is_integer = a.layout().dtype() == DType::I8;
+        let product = Product {
+            adds: beta != 0.0,
+            scales_integers: is_integer && (alpha != 1.0 || beta != 0.0 && beta != 1.0),
+            activation,
+        };
+        let factors = Factors { alpha, beta, options };
+        let call = Call { inputs: &inputs, outputs: &mut [output], factors };
+        planning::run(stream, product, options, call)
     }
-}
-
-fn failed(device: &Device, a: &Layout, b: &Layout, error: &Error) -> Error {
-    internal::in_operation(device, format_args!("cannot multiply {a} by {b}"), error)
 }

@@ -1,30 +1,36 @@
-//! Safe, row-major matrix products on cuBLASLt.
-//!
-//! Describe the operands once, make a plan, and run it as often as you like, on any stream of its
-//! device and from any thread.
+//! Safe matrix products on cuBLASLt, for tensors in any layout.
 //!
 //! ```no_run
-//! use cutwater_core::{DType, Device, Layout, bf16};
+//! use cutwater_core::{Activation, DType, Device, Layout, Tensor, TensorMut, bf16};
 //! use cutwater_cublas::Gemm;
 //!
-//! let gpu = Device::new(0)?;
-//! let stream = gpu.stream()?;
-//! // A linear layer: y = x times the transpose of the weight.
-//! let x_layout = Layout::contiguous(DType::BF16, &[1024, 768])?;
-//! let weight_layout = Layout::contiguous(DType::BF16, &[3072, 768])?;
-//! let linear = Gemm::new(x_layout, weight_layout.permute(&[1, 0])?).plan(&gpu)?;
+//! let stream = Device::new(0)?.stream()?;
+//! let dense = |shape: &[usize]| Layout::contiguous(DType::BF16, shape);
+//! let (x, weight) = (stream.zeros::<bf16>(1024 * 768)?, stream.zeros::<bf16>(3072 * 768)?);
+//! let (bias, mut y) = (stream.zeros::<bf16>(3072)?, stream.alloc::<bf16>(1024 * 3072)?);
 //!
-//! let x = stream.zeros::<bf16>(x_layout.extent())?;
-//! let weight = stream.zeros::<bf16>(weight_layout.extent())?;
-//! let mut y = stream.alloc::<bf16>(linear.output().extent())?;
-//! linear.run(&stream, &x, &weight, &mut y)?;
+//! // A linear layer: y = gelu(x times the transpose of the weight, plus the bias).
+//! Gemm::new().bias(&Tensor::new(&bias, dense(&[3072])?)?).activation(Activation::GeluTanh).run(
+//!     &stream,
+//!     &Tensor::new(&x, dense(&[1024, 768])?)?,
+//!     &Tensor::new(&weight, dense(&[3072, 768])?.permute(&[1, 0])?)?,
+//!     &mut TensorMut::new(&mut y, dense(&[1024, 3072])?)?,
+//! )?;
 //! # Ok::<(), cutwater_core::Error>(())
 //! ```
+//!
+//! The first call with some layouts and options makes a plan, and later ones find it in a cache.
+//! Any thread and any stream may call, inside a graph capture too.
 
+mod batch;
+mod descriptor;
 mod gemm;
 mod matmul;
+mod plan;
 mod problem;
+mod route;
+mod split;
 mod status;
 
 pub use cutwater_cublas_sys as sys;
-pub use gemm::{Gemm, GemmPlan};
+pub use gemm::Gemm;

@@ -1,270 +1,237 @@
-//! One product in cuBLASLt's terms: its descriptors, its algorithms and its launch.
+//! One route in cuBLASLt's terms: its descriptors, its algorithms and its launch.
+//!
+//! cuBLAS is column-major, so it is asked for outputᵀ = rightᵀ × leftᵀ.
 #![allow(unsafe_code)]
 
-use std::{
-    ffi::c_void,
-    ptr,
-    sync::{Mutex, OnceLock},
-};
+use std::{ffi::c_void, ptr};
 
 use cutwater_core::{
-    DType, Device, Result, error,
-    internal::{self, Handle, lock},
+    Activation, DType, Device, Result,
+    internal::{self, Handle, planning::Operand},
     sys::{CUdeviceptr, CUstream},
 };
 
 use crate::{
-    problem::{Product, Stored},
+    batch::offsets,
+    descriptor::{Matrix, Operation, Preference},
+    problem::{Problem, is_fp8},
+    route::{Addend, Route},
     status::call,
     sys::{
-        self, cublasLtMatmulDescAttributes_t as Attribute, cublasLtMatmulHeuristicResult_t,
-        cublasLtMatmulPreferenceAttributes_t as Preference, cublasOperation_t, cudaDataType,
+        self, cublasLtEpilogue_t as Epilogue, cublasLtMatmulDescAttributes_t as Attribute,
+        cublasLtMatmulHeuristicResult_t, cublasLtMatmulPreferenceAttributes_t as Preferred,
+        cublasLtMatrixLayoutAttribute_t as Shape, cublasOperation_t,
     },
 };
 
-/// cuBLASLt tells no alignments apart beyond this.
-const FULL_ALIGNMENT: u64 = 256;
-
-/// A descriptor and the function that destroys it.
-#[derive(Debug)]
-struct Owned<T>(
-    Handle<T>,
-    unsafe fn(*mut T) -> Result<sys::cublasStatus_t, cutwater_loader::Error>,
-);
-
-impl<T> Owned<T> {
-    fn raw(&self) -> *mut T {
-        self.0.0
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: the descriptor is ours. It is host memory, which queued work does not refer to.
-        let _ = unsafe { self.1(self.raw()) };
-    }
-}
-
-/// The handle of a device. It is thread-safe, holds no stream, and is never destroyed.
-#[derive(Default)]
-struct DeviceHandle(Mutex<Option<Handle<sys::cublasLtContext>>>);
-
-fn handle(device: &Device) -> Result<Handle<sys::cublasLtContext>> {
-    let mut slot = lock(&internal::device_local::<DeviceHandle>(device).0);
-    if let Some(handle) = *slot {
-        return Ok(handle);
-    }
-    let mut raw = ptr::null_mut();
-    // SAFETY: the pointer is valid for one handle.
-    internal::in_context(device, || unsafe { call!(cublasLtCreate(&mut raw)) })?;
-    Ok(*slot.insert(Handle(raw)))
-}
-
-/// The descriptors are only read once they are made, so threads may share them.
 #[derive(Debug)]
 pub(crate) struct Matmul {
-    device: Device,
+    pub(crate) route: Route,
     handle: Handle<sys::cublasLtContext>,
-    swapped: bool,
-    operation: Owned<sys::cublasLtMatmulDescOpaque_t>,
-    /// Left, right and output.
-    matrices: [Owned<sys::cublasLtMatrixLayoutOpaque_t>; 3],
-    /// By the logarithm of the operands' common alignment.
-    algorithms: [OnceLock<Algorithm>; FULL_ALIGNMENT.ilog2() as usize + 1],
+    accumulator: DType,
+    tf32: bool,
+    /// Left, right, C and output.
+    matrices: [Matrix; 4],
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Algorithm(cublasLtMatmulHeuristicResult_t);
 
 impl Algorithm {
     pub(crate) fn workspace_bytes(&self) -> usize {
         self.0.workspaceSize
     }
+
+    /// NVIDIA allows these bytes to be stored for the same version of the library.
+    fn name(&self) -> String {
+        self.0.algo.data.map(|word| format!("{word:x}")).join("-")
+    }
+}
+
+/// The device addresses of one launch. Those that the route has no use for are ignored.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Addresses {
+    /// Left, right and output.
+    pub(crate) tensors: [CUdeviceptr; 3],
+    pub(crate) residual: CUdeviceptr,
+    pub(crate) vectors: [CUdeviceptr; 4],
+    pub(crate) workspace: CUdeviceptr,
 }
 
 impl Matmul {
-    pub(crate) fn new(device: &Device, product: &Product) -> Result<Self> {
-        let dtype = match product.dtype {
-            DType::F16 => cudaDataType::CUDA_R_16F,
-            DType::BF16 => cudaDataType::CUDA_R_16BF,
-            _ => cudaDataType::CUDA_R_32F,
+    pub(crate) fn new(
+        handle: Handle<sys::cublasLtContext>,
+        problem: &Problem,
+        route: Route,
+        tf32: bool,
+    ) -> Result<Self> {
+        let matrix = |it: usize, dtype| {
+            Matrix::new(dtype, route.matrices[it])?
+                .set(Shape::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, route.batch.size as i32)?
+                .set(
+                    Shape::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                    route.batch.strides[it] as i64,
+                )
         };
-        let matrix = |Stored { rows, columns, leading }| {
-            let mut raw = ptr::null_mut();
-            // SAFETY: the pointer is valid for one descriptor.
-            unsafe {
-                call!(cublasLtMatrixLayoutCreate(
-                    &mut raw,
-                    dtype,
-                    rows as u64,
-                    columns as u64,
-                    leading as i64
-                ))
-            }
-            .map(|()| Owned(Handle(raw), sys::cublasLtMatrixLayoutDestroy))
-        };
-        let matmul = Self {
-            device: *device,
-            handle: handle(device)?,
-            swapped: product.swapped,
-            operation: operation(product)?,
-            matrices: [
-                matrix(product.left.stored)?,
-                matrix(product.right.stored)?,
-                matrix(product.output)?,
-            ],
-            algorithms: Default::default(),
-        };
-        // Whole buffers are the usual case, so what they cannot do fails here and not in a run.
-        matmul.algorithm([0; 3])?;
-        Ok(matmul)
+        let [left, right, output] = route.tensors.map(|it| it.layout().dtype());
+        // C cannot have 8 bits, and is never read for such an output.
+        let addend = if is_fp8(output) { DType::BF16 } else { output };
+        let matrices =
+            [matrix(0, left)?, matrix(1, right)?, matrix(2, addend)?, matrix(2, output)?];
+        let (accumulator, tf32) = (problem.accumulator(), tf32 && left == DType::F32);
+        Ok(Self { route, handle, accumulator, tf32, matrices })
     }
 
-    /// The best algorithm that can work at these addresses.
-    pub(crate) fn algorithm(&self, addresses: [CUdeviceptr; 3]) -> Result<&Algorithm> {
-        let exponent = addresses
-            .into_iter()
-            .fold(FULL_ALIGNMENT, |bits, address| bits | address)
-            .trailing_zeros();
-        let slot = &self.algorithms[exponent as usize];
-        if let Some(algorithm) = slot.get() {
-            return Ok(algorithm);
+    /// It holds the addresses of the vectors, so each launch has its own.
+    fn operation(&self, vectors: [CUdeviceptr; 4]) -> Result<Operation> {
+        let [left, right, _] = self.route.matrices.map(|it| match it.dense_axis {
+            1 => cublasOperation_t::CUBLAS_OP_N,
+            _ => cublasOperation_t::CUBLAS_OP_T,
+        });
+        let mut operation = Operation::new(self.accumulator, self.tf32)?
+            .set(Attribute::CUBLASLT_MATMUL_DESC_TRANSA, right)?
+            .set(Attribute::CUBLASLT_MATMUL_DESC_TRANSB, left)?;
+        let Some(fusion) = &self.route.fusion else { return Ok(operation) };
+        let attributes = [
+            Attribute::CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+            Attribute::CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+            Attribute::CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+            Attribute::CUBLASLT_MATMUL_DESC_D_SCALE_POINTER,
+        ];
+        for vector in (0..4).filter(|&vector| fusion.vectors[vector].is_some()) {
+            operation = operation.set(attributes[vector], vectors[vector])?;
         }
-        let algorithm = internal::in_context(&self.device, || self.search(1 << exponent))?;
-        Ok(slot.get_or_init(|| algorithm))
+        let epilogue = match (fusion.activation, fusion.vectors[0].is_some()) {
+            (None, false) => return Ok(operation),
+            (None, true) => Epilogue::CUBLASLT_EPILOGUE_BIAS,
+            (Some(Activation::Relu), false) => Epilogue::CUBLASLT_EPILOGUE_RELU,
+            (Some(Activation::Relu), true) => Epilogue::CUBLASLT_EPILOGUE_RELU_BIAS,
+            (Some(_), false) => Epilogue::CUBLASLT_EPILOGUE_GELU,
+            (Some(_), true) => Epilogue::CUBLASLT_EPILOGUE_GELU_BIAS,
+        };
+        operation.set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)
     }
 
-    fn search(&self, alignment: u32) -> Result<Algorithm> {
-        let mut raw = ptr::null_mut();
-        // SAFETY: the pointer is valid for one descriptor.
-        unsafe { call!(cublasLtMatmulPreferenceCreate(&mut raw)) }?;
-        let preference = Owned(Handle(raw), sys::cublasLtMatmulPreferenceDestroy);
-
+    /// Up to `count` algorithms with their names, the most promising first.
+    pub(crate) fn algorithms(
+        &self,
+        device: &Device,
+        most_bytes: usize,
+        count: usize,
+    ) -> Result<Vec<(String, Algorithm)>> {
         // The sizes that NVIDIA recommends for Hopper and later, and for earlier GPUs.
-        let hopper = self.device.properties().compute_capability.major >= 9;
-        let workspace: u64 = if hopper { 32 << 20 } else { 4 << 20 };
-        prefer(&preference, Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace)?;
+        let hopper = device.properties().compute_capability.major >= 9;
+        let workspace = most_bytes.min(if hopper { 32 << 20 } else { 4 << 20 });
         // The other schemes round partial sums to the output's type.
-        let in_f32 = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE.0;
-        prefer(&preference, Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, in_f32)?;
-        for operand in [
-            Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
-            Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-            Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
-            Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
-        ] {
-            prefer(&preference, operand, alignment)?;
-        }
+        let whole_sums = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+        let [left, right, output] = self.route.alignments().map(|it| it as u32);
+        let is_apart = self.route.fusion.as_ref().is_some_and(|it| it.addend == Addend::Residual);
+        let wide = Operand::WIDE_ALIGNMENT as u32;
+        let preference = Preference::new()?
+            .set(Preferred::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace as u64)?
+            .set(Preferred::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, whole_sums)?
+            .set(Preferred::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, right)?
+            .set(Preferred::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, left)?
+            .set(
+                Preferred::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+                if is_apart { output.min(wide) } else { output },
+            )?
+            .set(Preferred::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, output)?;
+        // The search looks only at how these addresses are aligned.
+        let operation = self.operation([wide.into(); 4])?;
 
-        let [left, right, output] = self.matrices.each_ref().map(Owned::raw);
-        let (mut best, mut found) = (cublasLtMatmulHeuristicResult_t::default(), 0);
-        // SAFETY: the descriptors are live, and there is room for the one result asked for.
-        unsafe {
+        let [left, right, addend, output] = self.matrices.each_ref().map(Matrix::raw);
+        let (mut results, mut found) = (vec![cublasLtMatmulHeuristicResult_t::default(); count], 0);
+        // SAFETY: the descriptors are live, and there is room for the results asked for.
+        internal::in_context(device, || unsafe {
             call!(cublasLtMatmulAlgoGetHeuristic(
                 self.handle.0,
-                self.operation.raw(),
-                left,
+                operation.raw(),
                 right,
-                output,
+                left,
+                addend,
                 output,
                 preference.raw(),
-                1,
-                &mut best,
+                count as i32,
+                results.as_mut_ptr(),
                 &mut found,
             ))
-        }?;
-        if found == 0 {
-            return Err(error!(
-                Unsupported,
-                "cuBLASLt has no kernel for it at an alignment of {alignment} bytes"
-            ));
-        }
-        Ok(Algorithm(best))
+        })?;
+        let is_usable = |it: &cublasLtMatmulHeuristicResult_t| {
+            it.state == sys::cublasStatus_t::CUBLAS_STATUS_SUCCESS
+        };
+        let usable = results.into_iter().take(found as usize).filter(is_usable).map(Algorithm);
+        Ok(usable.map(|algorithm| (algorithm.name(), algorithm)).collect())
     }
 
     /// # Safety
     ///
-    /// The device's context is current and `stream` is of it. The addresses are the caller's A, B
-    /// and C, each holding its matrix, and a workspace of the algorithm's size aligned to 256
-    /// bytes; C and the workspace overlap nothing. `algorithm` was chosen for these addresses.
+    /// The device's context is current and `stream` is of it. Each address holds what the route
+    /// says, at the alignment that it says, and the workspace has the algorithm's size and is
+    /// aligned to 256 bytes. The output and the workspace overlap nothing.
     pub(crate) unsafe fn launch(
         &self,
         algorithm: &Algorithm,
         stream: CUstream,
-        addresses: [CUdeviceptr; 4],
+        addresses: Addresses,
+        [alpha, beta]: [f64; 2],
     ) -> Result<()> {
-        let [a, b, c, workspace] =
-            addresses.map(|address| ptr::without_provenance_mut::<c_void>(address as usize));
-        let (first, second) = if self.swapped { (b, a) } else { (a, b) };
-        let [left, right, output] = self.matrices.each_ref().map(Owned::raw);
-        // With a beta of 0 the output is not read, so it may hold anything.
-        let (alpha, beta) = (1f32, 0f32);
-        // SAFETY: the descriptors are live, the scales are read before the call returns, and the
-        // caller vouches for the memory.
-        unsafe {
-            call!(cublasLtMatmul(
-                self.handle.0,
-                self.operation.raw(),
-                (&raw const alpha).cast(),
-                first,
-                left,
-                second,
-                right,
-                (&raw const beta).cast(),
-                c,
-                output,
-                c,
-                output,
-                &algorithm.0.algo,
-                workspace,
-                algorithm.workspace_bytes(),
-                stream,
-            ))
-        }
+        let operation = self.operation(addresses.vectors)?;
+        let addend = self.route.fusion.as_ref().map_or(Addend::None, |fusion| fusion.addend);
+        // With a beta of 0, C is not read.
+        let [alpha, beta] = [alpha, if addend == Addend::None { 0.0 } else { beta }].map(|it| {
+            match self.accumulator {
+                DType::F64 => Factor { f64: it },
+                DType::I32 => Factor { i32: it as i32 },
+                _ => Factor { f32: it as f32 },
+            }
+        });
+        let pointer =
+            |address: CUdeviceptr| ptr::without_provenance_mut::<c_void>(address as usize);
+        let [left, right, c, output] = self.matrices.each_ref().map(Matrix::raw);
+        offsets(&self.route.loops).try_for_each(|offsets| {
+            let at = |start: CUdeviceptr, it: usize| {
+                pointer(
+                    start + (offsets[it] * self.route.tensors[it].layout().dtype().size()) as u64,
+                )
+            };
+            let [first, second, written] = [0, 1, 2].map(|it| at(addresses.tensors[it], it));
+            let added = match addend {
+                Addend::Residual => at(addresses.residual, 2),
+                // cuBLAS takes one address for both only if their types are the same.
+                _ if is_fp8(self.route.tensors[2].layout().dtype()) => ptr::null_mut(),
+                _ => written,
+            };
+            // SAFETY: the descriptors are live, the factors are read before the call returns, and
+            // the caller vouches for the memory.
+            unsafe {
+                call!(cublasLtMatmul(
+                    self.handle.0,
+                    operation.raw(),
+                    (&raw const alpha).cast(),
+                    second,
+                    right,
+                    first,
+                    left,
+                    (&raw const beta).cast(),
+                    added,
+                    c,
+                    written,
+                    output,
+                    &algorithm.0.algo,
+                    pointer(addresses.workspace),
+                    algorithm.workspace_bytes(),
+                    stream,
+                ))
+            }
+        })
     }
 }
 
-fn operation(product: &Product) -> Result<Owned<sys::cublasLtMatmulDescOpaque_t>> {
-    // Unlike its `FAST` variants, this never rounds f32 inputs to TF32.
-    let compute = sys::cublasComputeType_t::CUBLAS_COMPUTE_32F;
-    let mut raw = ptr::null_mut();
-    // SAFETY: the pointer is valid for one descriptor.
-    unsafe { call!(cublasLtMatmulDescCreate(&mut raw, compute, cudaDataType::CUDA_R_32F)) }?;
-    let operation = Owned(Handle(raw), sys::cublasLtMatmulDescDestroy);
-    for (attribute, operand) in [
-        (Attribute::CUBLASLT_MATMUL_DESC_TRANSA, product.left),
-        (Attribute::CUBLASLT_MATMUL_DESC_TRANSB, product.right),
-    ] {
-        let value = if operand.transposed {
-            cublasOperation_t::CUBLAS_OP_T
-        } else {
-            cublasOperation_t::CUBLAS_OP_N
-        };
-        // SAFETY: the descriptor is live, and the size is that of the value.
-        unsafe {
-            call!(cublasLtMatmulDescSetAttribute(
-                raw,
-                attribute,
-                (&raw const value).cast(),
-                size_of_val(&value)
-            ))
-        }?;
-    }
-    Ok(operation)
-}
-
-fn prefer<T: Into<u64>>(
-    preference: &Owned<sys::cublasLtMatmulPreferenceOpaque_t>,
-    which: Preference,
-    value: T,
-) -> Result<()> {
-    // SAFETY: the descriptor is live, and cuBLASLt checks the size against the attribute's.
-    unsafe {
-        call!(cublasLtMatmulPreferenceSetAttribute(
-            preference.raw(),
-            which,
-            (&raw const value).cast(),
-            size_of::<T>()
-        ))
-    }
+/// Alpha or beta, in the accumulator's type.
+#[repr(C)]
+union Factor {
+    f64: f64,
+    f32: f32,
+    i32: i32,
 }

@@ -1,207 +1,318 @@
-//! Checks the layouts of a product, and restates it in cuBLAS's column-major terms.
+//! Checks the layouts of a product, and brings it into one form.
 
-use cutwater_core::{DType, Layout, Result, error, internal};
+use cutwater_core::{DType, DType::*, Layout, Result, Tensor, error, internal::planning::Operand};
+use cutwater_kernels::internal::{broadcast_term, check_shape};
 
-/// cuBLAS counts sizes and leading dimensions in 32 bits.
-const LARGEST: usize = i32::MAX as usize;
+use crate::batch::{Axis, LARGEST, merged};
 
-/// A column-major matrix as it lies in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stored {
-    pub(crate) rows: usize,
-    pub(crate) columns: usize,
-    /// The distance between columns.
-    pub(crate) leading: usize,
+// The places of the inputs in a call. Tuning results store them.
+pub(crate) const A: usize = 0;
+pub(crate) const B: usize = 1;
+pub(crate) const RESIDUAL: usize = 2;
+pub(crate) const BIAS: usize = 3;
+pub(crate) const SCALES: [usize; 2] = [4, 5];
+pub(crate) const OUTPUT_SCALE: usize = 6;
+pub(crate) const INPUTS: usize = 7;
+const OUTPUT: usize = INPUTS;
+const ROLES: [&str; INPUTS] =
+    ["A", "B", "the residual", "the bias", "A's scale", "B's scale", "the output's scale"];
+
+/// `output [.., m, n] = left [.., m, k] × right [.., k, n]`, where no size is 0. All tensors have
+/// the same batch axes, as few as can be, and the output is row-major if it has an order at all.
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    /// By their places in the call. All but A and B have the output's shape.
+    pub(crate) inputs: [Option<Operand>; INPUTS],
+    pub(crate) output: Operand,
+    /// The places of left and right. A column-major output is the row-major product Bᵀ × Aᵀ.
+    pub(crate) order: [usize; 2],
+    pub(crate) factors: [Operand; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Operand {
-    pub(crate) stored: Stored,
-    pub(crate) transposed: bool,
+pub(crate) fn is_fp8(dtype: DType) -> bool {
+    matches!(dtype, F8E4M3 | F8E5M2)
 }
 
-/// `output = left × right`, all column-major.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Product {
-    pub(crate) dtype: DType,
-    pub(crate) left: Operand,
-    pub(crate) right: Operand,
-    pub(crate) output: Stored,
-    /// Whether `left` is the caller's B. A row-major C is the column-major Cᵀ = Bᵀ × Aᵀ.
-    pub(crate) swapped: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Problem {
-    /// The output has no elements.
-    Nothing,
-    /// Each element is a sum of no terms.
-    Zeroes(Stored),
-    Product(Product),
+/// A tensor's batch axes, and the sizes of its matrix. A vector has no size but k.
+fn split(layout: &Layout, k_first: bool) -> Option<(&[usize], usize, Option<usize>)> {
+    match *layout.shape() {
+        [] => None,
+        [k] => Some((&[], k, None)),
+        [ref batch @ .., k, other] if k_first => Some((batch, k, Some(other))),
+        [ref batch @ .., other, k] => Some((batch, k, Some(other))),
+    }
 }
 
 /// The shape of `a × b`.
-pub(crate) fn output_shape(a: &Layout, b: &Layout) -> Result<[usize; 2]> {
-    match (a.shape(), b.shape()) {
-        (&[m, k], &[same_k, n]) if k == same_k => Ok([m, n]),
-        (a, b) => Err(error!(
+pub(crate) fn output_shape(a: &Layout, b: &Layout) -> Result<Vec<usize>> {
+    let shape =
+        split(a, false).zip(split(b, true)).and_then(|((left, k, m), (right, same_k, n))| {
+            let size = |batch: &[usize], back: usize| *batch.iter().rev().nth(back).unwrap_or(&1);
+            let shared = |back: usize| match [size(left, back), size(right, back)] {
+                [1, size] | [size, 1] => Some(size),
+                [size, same] => (size == same).then_some(size),
+            };
+            let batch = (0..left.len().max(right.len())).rev().map(shared);
+            batch
+                .chain([m, n].into_iter().flatten().map(Some))
+                .collect::<Option<_>>()
+                .filter(|_| k == same_k)
+        });
+    shape.ok_or_else(|| {
+        error!(
             InvalidArgument,
-            "cannot multiply shapes {a:?} and {b:?}; they must be [m, k] and [k, n], and \
-             `Layout::permute` transposes"
-        )),
+            "cannot multiply shapes {:?} and {:?}; they must be [.., m, k] and [.., k, n] with \
+             leading axes that broadcast, and `Layout::permute` transposes",
+            a.shape(),
+            b.shape()
+        )
+    })
+}
+
+fn check_types([a, b, output]: [DType; 3]) -> Result<()> {
+    let is_float = |dtype| matches!(dtype, F64 | F32 | F16 | BF16) || is_fp8(dtype);
+    let is_pair = match (a, b) {
+        (F8E5M2, F8E5M2) => false,
+        _ => is_fp8(a) && is_fp8(b) || a == b && (is_float(a) || a == I8),
+    };
+    if is_pair && (is_float(output) || (a, output) == (I8, I32)) {
+        return Ok(());
     }
+    Err(error!(
+        Unsupported,
+        "cannot multiply {a} by {b} into {output}; give A and B one floating-point type or i8 (at \
+         most one may be f8e5m2), and the output a floating-point type, or i32 for i8"
+    ))
 }
 
 impl Problem {
-    pub(crate) fn new(a: &Layout, b: &Layout, c: &Layout) -> Result<Self> {
-        let shape = output_shape(a, b)?;
-        if c.shape() != shape {
-            return Err(error!(
-                InvalidArgument,
-                "C is {c}, but the product has shape {shape:?}; make them agree"
-            ));
+    /// `None` where there is nothing to sum.
+    pub(crate) fn new(inputs: &[Option<Operand>], output: Operand) -> Result<Option<Self>> {
+        let factor =
+            |place: usize| inputs[place].ok_or_else(|| error!(Other, "a factor is missing"));
+        let (a, b) = (factor(A)?.layout, factor(B)?.layout);
+        let shape = output_shape(&a, &b)?;
+        check_shape("the output", &output.layout, &shape)?;
+        check_types([a, b, output.layout].map(|layout| layout.dtype()))?;
+
+        // The stride of each tensor along each axis of the output, and along k.
+        let mut axes: Vec<_> = shape.iter().map(|&size| Axis { size, ..Axis::SINGLE }).collect();
+        let mut k = Axis { size: split(&a, false).map_or(0, |it| it.1), ..Axis::SINGLE };
+        let terms = inputs.iter().chain([&Some(output)]).copied().collect::<Vec<_>>();
+        for (place, term) in terms.iter().enumerate().skip(RESIDUAL) {
+            let Some(Operand { layout, .. }) = term else { continue };
+            let layout = broadcast_term(ROLES.get(place).unwrap_or(&""), layout, &output.layout)?;
+            axes.iter_mut().zip(layout.strides()).for_each(|(axis, &it)| axis.strides[place] = it);
         }
-        let dtype = a.dtype();
-        if !matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
-            || [b, c].iter().any(|x| x.dtype() != dtype)
-        {
-            let (b, c) = (b.dtype(), c.dtype());
+        if output.layout.extent() == 0 || k.size == 0 {
+            return Ok(None);
+        }
+        let mut take =
+            |factor: &Layout| axes.pop_if(|_| factor.shape().len() > 1).unwrap_or(Axis::SINGLE);
+        let (mut n, mut m) = (take(&b), take(&a));
+        for (place, factor, own, k_first) in [(A, a, &mut m, false), (B, b, &mut n, true)] {
+            let taken = factor.shape().iter().zip(factor.strides());
+            let mut strides =
+                taken.map(|(&size, &stride)| if size == 1 { 0 } else { stride }).rev();
+            let is_matrix = factor.shape().len() > 1;
+            let matrix = if k_first && is_matrix { [own, &mut k] } else { [&mut k, own] };
+            for (axis, stride) in matrix.into_iter().chain(axes.iter_mut().rev()).zip(&mut strides)
+            {
+                axis.strides[place] = stride;
+            }
+        }
+        if axes.iter().chain([&m, &n, &k]).any(|axis| axis.size > LARGEST) {
             return Err(error!(
                 Unsupported,
-                "cannot multiply {dtype} by {b} into {c}; use one of f32, f16 and bf16 for all three"
+                "A is {a} and B is {b}, but sizes end at {LARGEST}; split the product"
             ));
         }
-        if c.extent() == 0 {
-            return Ok(Self::Nothing);
-        }
-        internal::check_output("C", c)?;
-        let Operand { stored: output, transposed: swapped } = operand("C", c)?;
-        if a.extent() == 0 {
-            return Ok(Self::Zeroes(output));
-        }
-        let (a, b) = (operand("A", a)?, operand("B", b)?);
-        let flip = |x: Operand| Operand { transposed: !x.transposed, ..x };
-        let (left, right) = if swapped { (flip(b), flip(a)) } else { (a, b) };
-        Ok(Self::Product(Product { dtype, left, right, output, swapped }))
+        Self::arranged(&terms, merged(axes), [m, n, k]).map(Some)
     }
-}
 
-/// The size and the stride of each axis of a matrix.
-fn axes(matrix: &Layout) -> [(usize, usize); 2] {
-    [0, 1].map(|axis| (matrix.shape()[axis], matrix.strides()[axis]))
-}
-
-fn operand(role: &str, matrix: &Layout) -> Result<Operand> {
-    // The stride of an axis of size 1 is never taken, so it may be anything.
-    let column_major = |(rows, step), (columns, stride)| {
-        let leading = if columns == 1 { rows } else { stride };
-        ((rows == 1 || step == 1) && leading >= rows).then_some(Stored { rows, columns, leading })
-    };
-    let [first, second] = axes(matrix);
-    let row_major = column_major(second, first).map(|stored| Operand { stored, transposed: true });
-    let Some(operand) = row_major
-        .or(column_major(first, second).map(|stored| Operand { stored, transposed: false }))
-    else {
-        return Err(error!(
-            Unsupported,
-            "{role} is {matrix}, but cuBLAS needs one stride of 1 and the other at least a row or \
-             column long; copy it to a contiguous buffer"
-        ));
-    };
-    if operand.stored.leading.max(operand.stored.columns) > LARGEST {
-        return Err(error!(
-            Unsupported,
-            "{role} is {matrix}, but sizes and strides end at {LARGEST}; split the product"
-        ));
+    fn arranged(
+        tensors: &[Option<Operand>],
+        mut batch: Vec<Axis<{ INPUTS + 1 }>>,
+        [mut m, mut n, k]: [Axis<{ INPUTS + 1 }>; 3],
+    ) -> Result<Self> {
+        // One large product is faster than a batch that shares a factor.
+        batch.retain(|axis| {
+            let grow = |own: &mut Axis<{ INPUTS + 1 }>, shared: usize| {
+                let joined = own.joined(axis).filter(|_| axis.strides[shared] == 0);
+                joined.map(|both| *own = both).is_some()
+            };
+            !(grow(&mut m, B) || grow(&mut n, A))
+        });
+        let is_dense = |axis: &Axis<{ INPUTS + 1 }>| axis.size > 1 && axis.strides[OUTPUT] == 1;
+        let (order, [m, n]) = if is_dense(&m) { ([B, A], [n, m]) } else { ([A, B], [m, n]) };
+        let operand = |place: usize| {
+            let matrix = match order.iter().position(|&factor| factor == place) {
+                Some(0) => [m, k],
+                Some(_) => [k, n],
+                None => [m, n],
+            };
+            let axes = batch.iter().rev().chain(&matrix);
+            let (shape, strides): (Vec<_>, Vec<_>) =
+                axes.map(|it| (it.size, it.strides[place])).unzip();
+            let restated = |own: Operand| {
+                Layout::strided(own.layout.dtype(), &shape, &strides)
+                    .map(|layout| Operand { layout, ..own })
+            };
+            tensors[place].map(restated).transpose()
+        };
+        let all = (0..=INPUTS).map(operand).collect::<Result<Vec<_>>>()?;
+        let (Some(left), Some(right), Some(output)) = (all[order[0]], all[order[1]], all[OUTPUT])
+        else {
+            return Err(error!(Other, "an operand is missing"));
+        };
+        Ok(Self {
+            inputs: std::array::from_fn(|place| all[place]),
+            output,
+            order,
+            factors: [left, right],
+        })
     }
-    Ok(operand)
+
+    /// The inputs of a call, with this problem's layouts.
+    pub(crate) fn restate<'a>(
+        &self,
+        given: &[Option<&'a Tensor<'a>>],
+    ) -> Result<[Option<Tensor<'a>>; INPUTS]> {
+        let mut restated = [const { None }; INPUTS];
+        for (slot, (tensor, own)) in restated.iter_mut().zip(given.iter().zip(&self.inputs)) {
+            *slot = tensor
+                .zip(own.as_ref())
+                .map(|(it, own)| Tensor::new(it.memory(), own.layout))
+                .transpose()?;
+        }
+        Ok(restated)
+    }
+
+    /// The number of batch axes.
+    pub(crate) fn depth(&self) -> usize {
+        self.output.layout.shape().len() - 2
+    }
+
+    /// m, n and k.
+    pub(crate) fn sizes(&self) -> [usize; 3] {
+        let [left, right] = self.factors.each_ref().map(|it| &it.layout.shape()[self.depth()..]);
+        [left[0], right[1], left[1]]
+    }
+
+    /// The type of the left factor, whose size the right one's has too.
+    pub(crate) fn dtype(&self) -> DType {
+        self.factors[0].layout.dtype()
+    }
+
+    /// The type that sums are kept in.
+    pub(crate) fn accumulator(&self) -> DType {
+        match self.dtype() {
+            F64 => F64,
+            I8 => I32,
+            _ => F32,
+        }
+    }
+
+    /// Counting whole tiles, as the tensor cores' kernels compute them for all but thin matrices.
+    pub(crate) fn operations(&self) -> f64 {
+        let [m, n, k] = self.sizes();
+        let tiled = [m, n].map(|size| if size < 8 { size } else { size.next_multiple_of(128) });
+        let batch = &self.output.layout.shape()[..self.depth()];
+        batch.iter().chain(&tiled).fold(2.0 * k as f64, |product, &size| product * size as f64)
+    }
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use cutwater_core::ErrorKind::*;
-    use cutwater_testing::{
-        assert_refused, random_indices,
-        reference::{indices, offset},
-    };
+    use cutwater_testing::{assert_refused, sample::Choices};
 
     use super::*;
+    use crate::batch::offsets;
 
-    fn matrix(shape: [usize; 2], strides: [usize; 2]) -> Layout {
-        Layout::strided(DType::F32, &shape, &strides).unwrap()
+    pub(crate) fn problem(a: Layout, b: Layout, output: Layout) -> Result<Option<Problem>> {
+        let mut inputs = [None; INPUTS];
+        [inputs[A], inputs[B]] = [a, b].map(|layout| Some(Operand::aligned(layout)));
+        Problem::new(&inputs, Operand::aligned(output))
     }
 
-    fn dense(rows: usize, columns: usize) -> Layout {
-        matrix([rows, columns], [columns, 1])
+    pub(crate) fn dense(shape: &[usize]) -> Layout {
+        Layout::contiguous(BF16, shape).unwrap()
     }
 
-    /// Whatever is accepted, cuBLAS must address exactly the elements that the layouts name.
+    /// For each term of each sum, the offsets in A, B and the output, in order.
+    fn terms(left: &Layout, right: &Layout, output: &Layout) -> Vec<[usize; 3]> {
+        let (shape, depth) = (output.shape(), output.shape().len() - 2);
+        let wide = |it: &Layout| {
+            it.broadcast(&[&shape[..depth], &it.shape()[it.shape().len() - 2..]].concat()).unwrap()
+        };
+        let (left, right) = (wide(left), wide(right));
+        let [l, r, o] = [&left, &right, output].map(Layout::strides);
+        let mut axes: Vec<_> =
+            (0..depth).map(|i| Axis { size: shape[i], strides: [l[i], r[i], o[i]] }).collect();
+        axes.push(Axis { size: shape[depth], strides: [l[depth], 0, o[depth]] });
+        axes.push(Axis { size: shape[depth + 1], strides: [0, r[depth + 1], o[depth + 1]] });
+        axes.push(Axis { size: left.shape()[depth + 1], strides: [l[depth + 1], r[depth], 0] });
+        offsets(&axes).collect()
+    }
+
     #[test]
-    fn the_column_major_form_addresses_the_same_elements() {
-        let mut accepted = 0;
-        for [m, n, k, strides @ ..] in random_indices(1, [3, 3, 3, 5, 5, 5, 5, 5, 5]).take(100_000)
-        {
-            let [m, n, k] = [m + 1, n + 1, k + 1];
-            let a = matrix([m, k], [strides[0], strides[1]]);
-            let b = matrix([k, n], [strides[2], strides[3]]);
-            let c = matrix([m, n], [strides[4], strides[5]]);
-            let Ok(Problem::Product(product)) = Problem::new(&a, &b, &c) else { continue };
-            accepted += 1;
-            let output = Operand { stored: product.output, transposed: false };
-            let [first, second] = if product.swapped { [b, a] } else { [a, b] };
-            for (layout, Operand { stored, transposed }) in
-                [(first, product.left), (second, product.right), (c, output)]
-            {
-                assert!(stored.leading >= stored.rows);
-                assert_eq!(stored.rows * stored.columns, layout.shape().iter().product::<usize>());
-                for [i, j] in indices(&layout) {
-                    let (row, column) = if transposed != product.swapped { (j, i) } else { (i, j) };
-                    assert!(row < stored.rows && column < stored.columns, "{layout}");
-                    assert_eq!(row + column * stored.leading, offset(&layout, &[i, j]), "{layout}");
-                }
-            }
+    fn the_one_form_multiplies_the_same_elements() {
+        let (mut choices, mut folded) = (Choices::new(1), 0);
+        for _ in 0..3000 {
+            let [p, q, m, n, k] = [(); 5].map(|()| choices.pick(&[1, 2, 3]));
+            let [a, b] = [[m, k], [k, n]].map(|matrix| {
+                let shape = [&[choices.pick(&[1, p]), choices.pick(&[1, q])], &matrix[..]].concat();
+                let skipped = choices.pick(&[0, 0, 1, 2]);
+                choices.layout(F32, &shape[skipped..]).unwrap()
+            });
+            let output = choices.layout(F32, &output_shape(&a, &b).unwrap()).unwrap();
+            let problem = problem(a, b, output).unwrap().unwrap();
+            let [left, right] = problem.factors.map(|factor| factor.layout);
+            let mut restated = terms(&left, &right, &problem.output.layout);
+            restated.iter_mut().for_each(|term| term.swap(0, problem.order[0]));
+            let mut original = terms(&a, &b, &output);
+            original.sort_unstable();
+            restated.sort_unstable();
+            assert_eq!(original, restated, "{a}, {b}, {output}");
+            folded += usize::from(problem.sizes()[..2].iter().product::<usize>() > m * n);
         }
-        assert!(accepted > 5000, "{accepted}");
+        assert!(folded > 100, "{folded}");
     }
 
     #[test]
-    fn empty_products_need_no_multiplication() {
-        assert_eq!(
-            Problem::new(&dense(0, 3), &dense(3, 2), &dense(0, 2)).unwrap(),
-            Problem::Nothing
-        );
-        let zeroes = Problem::new(&dense(3, 0), &dense(0, 2), &matrix([3, 2], [5, 1])).unwrap();
-        assert_eq!(zeroes, Problem::Zeroes(Stored { rows: 2, columns: 3, leading: 5 }));
+    fn shapes_follow_numpy() {
+        let shape = |a, b| output_shape(&dense(a), &dense(b)).unwrap();
+        assert_eq!(shape(&[5, 1, 2, 3], &[7, 3, 4]), [5, 7, 2, 4]);
+        assert_eq!([shape(&[5, 2, 3], &[3]), shape(&[3], &[5, 3, 2])], [[5, 2]; 2]);
+        assert_eq!(shape(&[3], &[3]), [0; 0]);
+        assert_eq!(shape(&[0, 2, 3], &[1, 3, 4]), [0, 2, 4]);
+    }
+
+    #[test]
+    fn a_batch_that_shares_its_weight_is_one_product() {
+        for tokens in [1, 50] {
+            let [x, y] = [64, 32].map(|width| dense(&[6, 4, tokens, width]));
+            let problem = problem(x, dense(&[64, 32]), y).unwrap().unwrap();
+            assert_eq!((problem.depth(), problem.sizes()), (0, [24 * tokens, 32, 64]));
+        }
     }
 
     #[test]
     fn bad_layouts_are_refused_with_their_numbers() {
-        let (a, b, c) = (dense(2, 3), dense(3, 4), dense(2, 4));
-        assert_refused(Problem::new(&a, &c, &c), InvalidArgument, &["[2, 3]", "[2, 4]"]);
-        assert_refused(Problem::new(&a, &b, &b), InvalidArgument, &["[3, 4]", "[2, 4]"]);
-        assert_refused(
-            Problem::new(&a, &b, &matrix([2, 4], [3, 1])),
-            InvalidArgument,
-            &["share memory"],
-        );
-        assert_refused(
-            Problem::new(&a, &b, &matrix([2, 4], [0, 1])),
-            InvalidArgument,
-            &["share memory"],
-        );
-        assert_refused(
-            Problem::new(&matrix([2, 3], [6, 2]), &b, &c),
-            Unsupported,
-            &["A is", "[6, 2]"],
-        );
-        assert_refused(
-            Problem::new(&a, &matrix([3, 4], [1 << 31, 1]), &c),
-            Unsupported,
-            &["B is", "2147483647"],
-        );
-        let halves = Layout::contiguous(DType::F16, &[3, 4]).unwrap();
-        assert_refused(Problem::new(&a, &halves, &c), Unsupported, &["f32 by f16"]);
-        let vector = Layout::contiguous(DType::F32, &[3]).unwrap();
-        assert_refused(Problem::new(&a, &vector, &c), InvalidArgument, &["[3]"]);
+        let (a, b, c) = (dense(&[2, 3]), dense(&[3, 4]), dense(&[2, 4]));
+        assert_refused(problem(a, c, c), InvalidArgument, &["[2, 3]", "[2, 4]"]);
+        assert_refused(problem(a, b, b), InvalidArgument, &["[3, 4]", "[2, 4]"]);
+        assert_refused(problem(dense(&[]), b, c), InvalidArgument, &["[]"]);
+        let batches = problem(dense(&[5, 2, 3]), dense(&[6, 3, 4]), c);
+        assert_refused(batches, InvalidArgument, &["[5, 2, 3]", "broadcast"]);
+        let halves = Layout::contiguous(F16, &[3, 4]).unwrap();
+        assert_refused(problem(a, halves, c), Unsupported, &["bf16 by f16"]);
+        let long = dense(&[1 << 31]);
+        assert_refused(problem(long, long, dense(&[])), Unsupported, &["2147483647"]);
+        let mut inputs = [a, b, c, a].map(|layout| Some(Operand::aligned(layout))).to_vec();
+        inputs.resize(INPUTS, None);
+        let biased = Problem::new(&inputs, Operand::aligned(c));
+        assert_refused(biased, InvalidArgument, &["the bias", "[2, 3]", "[2, 4]"]);
     }
 }

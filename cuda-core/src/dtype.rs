@@ -21,6 +21,12 @@ macro_rules! dtypes {
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = concat!("`", stringify!($type), "`")] $variant,)*
+            /// 8 bits: 4 of exponent and 3 of fraction, up to 448, with no infinity. Its memory is
+            /// `u8`.
+            #[doc(alias = "fp8", alias = "float8_e4m3fn")]
+            F8E4M3,
+            /// 8 bits: 5 of exponent and 2 of fraction, up to 57,344. Its memory is `u8`.
+            F8E5M2,
         }
 
         impl DType {
@@ -28,6 +34,7 @@ macro_rules! dtypes {
             pub const fn size(self) -> usize {
                 match self {
                     $(Self::$variant => size_of::<$type>(),)*
+                    Self::F8E4M3 | Self::F8E5M2 => 1,
                 }
             }
         }
@@ -36,6 +43,8 @@ macro_rules! dtypes {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(match self {
                     $(Self::$variant => stringify!($type),)*
+                    Self::F8E4M3 => "f8e4m3",
+                    Self::F8E5M2 => "f8e5m2",
                 })
             }
         }

@@ -10,14 +10,23 @@ use std::{
 };
 
 use cutwater_loader::Library;
-use smallvec::SmallVec;
 
-pub use crate::driver::check as check_driver;
 use crate::{
-    Access, DType, Device, Error, ErrorKind, Layout, Result, Scalar, Slice, Stream,
+    Access, Device, Error, ErrorKind, Result, Stream,
     graph::recording,
     order::{Mode, Resource, Usage},
 };
+pub use crate::{driver::check as check_driver, tensor::is_nested};
+
+/// Choosing, tuning and caching the plans of the libraries' operations.
+pub mod planning {
+    pub use crate::planning::{Call, Operand, Operation, Request, Search, Settings, run};
+}
+
+/// The user's cache folder, and private files in it.
+pub mod user_files {
+    pub use crate::user_files::{folder, private};
+}
 
 /// Makes an error.
 pub fn error(kind: ErrorKind, status: Option<(Library, u32)>, message: String) -> Error {
@@ -153,40 +162,4 @@ impl<T: fmt::Debug> fmt::Debug for Resident<T> {
 /// Checks that `stream` belongs to `owner`.
 pub fn check_device(stream: &Stream, owner: Device) -> Result<()> {
     if stream.device() == owner { Ok(()) } else { Err(stream.wrong_device(owner)) }
-}
-
-/// Checks that `memory` holds a tensor of `layout`. `u8` stands for untyped bytes.
-pub fn check_operand<T: Scalar>(role: &str, layout: &Layout, memory: &Slice<T>) -> Result<()> {
-    let (dtype, size) = (layout.dtype(), layout.dtype().size());
-    let fault = if T::DTYPE != dtype && T::DTYPE != DType::U8 {
-        format!("its buffer holds {}; pass {dtype}, or untyped bytes as u8", T::DTYPE)
-    } else if memory.byte_len() / size < layout.extent() {
-        let (needed, held) = (layout.extent(), memory.byte_len() / size);
-        format!("that needs {needed} elements and its buffer holds {held}; pass a longer one")
-    } else if !memory.as_raw().is_multiple_of(size as u64) {
-        format!(
-            "its address {:#x} is not a multiple of {size}; slice at whole elements",
-            memory.as_raw()
-        )
-    } else {
-        return Ok(());
-    };
-    Err(crate::error!(InvalidArgument, "{role} is {layout}, but {fault}"))
-}
-
-/// Checks that no two elements of `layout` can share memory. Axes that interleave are refused too.
-pub fn check_output(role: &str, layout: &Layout) -> Result<()> {
-    let axes = layout.strides().iter().zip(layout.shape()).filter(|&(_, &size)| size > 1);
-    let mut axes: SmallVec<[_; 8]> = axes.collect();
-    axes.sort_unstable();
-    let nested = axes.iter().try_fold(0, |reach, &(&stride, &size)| {
-        (stride > reach).then(|| reach + (size - 1) * stride)
-    });
-    if nested.is_none() && layout.extent() > 0 {
-        return Err(crate::error!(
-            InvalidArgument,
-            "{role} is {layout}, so its elements may share memory; use larger strides"
-        ));
-    }
-    Ok(())
 }

@@ -1,6 +1,9 @@
 //! How a tensor lies in memory.
 
-use std::fmt;
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+};
 
 use crate::{DType, Result, error};
 
@@ -19,7 +22,7 @@ const MAX_RANK: usize = 8;
 /// assert_eq!((transposed.shape(), transposed.strides()), (&[768, 3072][..], &[1, 768][..]));
 /// # Ok::<(), cutwater_core::Error>(())
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Layout {
     dtype: DType,
     rank: usize,
@@ -109,6 +112,29 @@ impl Layout {
         Ok(permuted)
     }
 
+    /// The same memory repeated to fill `shape`, by NumPy's rules.
+    #[doc(alias = "expand")]
+    pub fn broadcast(&self, shape: &[usize]) -> Result<Self> {
+        let own = self.shape();
+        if own == shape {
+            return Ok(*self);
+        }
+        let fits = |(&own, &size): (&usize, &usize)| own == size || own == 1;
+        let rank = checked_rank(shape)?;
+        if self.rank > rank || !own.iter().rev().zip(shape.iter().rev()).all(fits) {
+            return Err(error!(
+                InvalidArgument,
+                "the shape {own:?} does not broadcast to {shape:?}; counting from the last axis, \
+                 give each that size or 1"
+            ));
+        }
+        let mut strides = [0; MAX_RANK];
+        for axis in (0..self.rank).filter(|&axis| own[axis] != 1) {
+            strides[rank - self.rank + axis] = self.strides[axis];
+        }
+        Self::strided(self.dtype, shape, &strides[..rank])
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -137,6 +163,15 @@ fn checked_rank(shape: &[usize]) -> Result<usize> {
             InvalidArgument,
             "a layout has at most {MAX_RANK} axes, not {rank}; merge some"
         )),
+    }
+}
+
+// Only the axes in use, since plans are looked up by their layouts at every call.
+impl Hash for Layout {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.dtype.hash(state);
+        Hash::hash_slice(self.shape(), state);
+        Hash::hash_slice(self.strides(), state);
     }
 }
 
@@ -174,6 +209,17 @@ mod tests {
         assert_eq!(extent(&[3, 4], &[0, 1]), 4);
         assert_eq!(extent(&[3, 0], &[10, 1]), 0);
         assert_eq!(extent(&[], &[]), 1);
+    }
+
+    #[test]
+    fn broadcasting_follows_numpy() {
+        let wider = |from| Layout::contiguous(DType::F32, from)?.broadcast(&[2, 3, 4]);
+        assert_eq!(wider(&[3, 1]).unwrap().strides(), [0, 1, 0]);
+        assert_eq!(wider(&[]).unwrap().strides(), [0, 0, 0]);
+        assert!(
+            wider(&[3]).unwrap_err().to_string().contains("[3] does not broadcast to [2, 3, 4]")
+        );
+        assert!(wider(&[1, 2, 3, 4]).is_err());
     }
 
     #[test]

@@ -18,6 +18,7 @@
 //! # Ok::<(), cutwater_core::Error>(())
 //! ```
 
+mod activation;
 mod context;
 mod device;
 mod driver;
@@ -32,10 +33,14 @@ mod layout;
 mod memory;
 mod module;
 mod order;
+mod planning;
 mod properties;
 mod stream;
+mod tensor;
 mod transfer;
+mod user_files;
 
+pub use activation::Activation;
 pub use bytemuck::Pod;
 pub use cutwater_cuda_sys as sys;
 pub use device::Device;
@@ -49,8 +54,10 @@ pub use layout::Layout;
 pub use memory::{Buffer, MemoryStats, Slice, View, ViewMut};
 pub use module::Module;
 pub use order::{Access, Accesses};
+pub use planning::PlanOptions;
 pub use properties::{ComputeCapability, Properties};
 pub use stream::Stream;
+pub use tensor::{Tensor, TensorMut};
 pub use transfer::{Pinned, Rows};
 
 mod sealed {

@@ -3,7 +3,7 @@
 
 use std::{ffi::c_void, ptr, sync::Arc};
 
-use cutwater_core::{Result, internal::Handle};
+use cutwater_core::{Result, error, internal::Handle};
 
 use crate::{
     status::call,
@@ -22,6 +22,15 @@ pub(crate) unsafe trait Value: Copy {
     const TYPE: Type;
 }
 
+/// C's `bool`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Flag(u8);
+
+impl Flag {
+    pub(crate) const YES: Self = Self(1);
+}
+
 macro_rules! values {
     ($($type:ty => $tag:ident),* $(,)?) => {$(
         // SAFETY: each pair is from NVIDIA's table of attribute types, and each type is a number,
@@ -35,6 +44,10 @@ macro_rules! values {
 values! {
     i64 => CUDNN_TYPE_INT64,
     f32 => CUDNN_TYPE_FLOAT,
+    Flag => CUDNN_TYPE_BOOLEAN,
+    sys::cudnnBackendKnobType_t => CUDNN_TYPE_KNOB_TYPE,
+    sys::cudnnPointwiseMode_t => CUDNN_TYPE_POINTWISE_MODE,
+    sys::cudnnReduceTensorOp_t => CUDNN_TYPE_REDUCTION_OPERATOR_TYPE,
     *mut c_void => CUDNN_TYPE_VOID_PTR,
     sys::cudnnHandle_t => CUDNN_TYPE_HANDLE,
     sys::cudnnDataType_t => CUDNN_TYPE_DATA_TYPE,
@@ -77,13 +90,24 @@ impl Descriptor {
         Ok(self)
     }
 
-    pub(crate) fn set_part(mut self, name: Name, part: &Arc<Self>) -> Result<Self> {
-        let (tag, raw) = (Type::CUDNN_TYPE_BACKEND_DESCRIPTOR, part.raw());
-        // SAFETY: this is a list of one live descriptor, which is kept alive below.
+    pub(crate) fn set_part(self, name: Name, part: &Arc<Self>) -> Result<Self> {
+        self.set_parts(name, std::slice::from_ref(part))
+    }
+
+    pub(crate) fn set_parts(mut self, name: Name, parts: &[Arc<Self>]) -> Result<Self> {
+        let tag = Type::CUDNN_TYPE_BACKEND_DESCRIPTOR;
+        let raw: Vec<_> = parts.iter().map(|part| part.raw()).collect();
+        // SAFETY: this is a list of that many live descriptors, which are kept alive below.
         unsafe {
-            call!(cudnnBackendSetAttribute(self.raw(), name, tag, 1, (&raw const raw).cast()))
+            call!(cudnnBackendSetAttribute(
+                self.raw(),
+                name,
+                tag,
+                raw.len() as i64,
+                raw.as_ptr().cast()
+            ))
         }?;
-        self.parts.push(part.clone());
+        self.parts.extend_from_slice(parts);
         Ok(self)
     }
 
@@ -107,11 +131,29 @@ impl Descriptor {
         Ok(values)
     }
 
+    pub(crate) fn get_one<T: Value>(&self, name: Name) -> Result<T> {
+        // SAFETY: any bits are a valid `Value`.
+        let mut value = [unsafe { std::mem::zeroed::<T>() }];
+        // SAFETY: the list has the type that the tag names.
+        match unsafe { self.fill(name, T::TYPE, &mut value) }? {
+            0 => Err(error!(Other, "cuDNN gave no value for its attribute {}", name.0)),
+            _ => Ok(value[0]),
+        }
+    }
+
     /// Descriptors of `kind` that cuDNN fills in.
     pub(crate) fn get_parts(self: &Arc<Self>, name: Name, kind: Kind) -> Result<Vec<Arc<Self>>> {
+        self.get_up_to(self.count(name, Type::CUDNN_TYPE_BACKEND_DESCRIPTOR)?, name, kind)
+    }
+
+    pub(crate) fn get_up_to(
+        self: &Arc<Self>,
+        most: usize,
+        name: Name,
+        kind: Kind,
+    ) -> Result<Vec<Arc<Self>>> {
         let tag = Type::CUDNN_TYPE_BACKEND_DESCRIPTOR;
-        let blanks: Vec<_> =
-            (0..self.count(name, tag)?).map(|_| Self::new(kind)).collect::<Result<_>>()?;
+        let blanks: Vec<_> = (0..most).map(|_| Self::new(kind)).collect::<Result<_>>()?;
         // SAFETY: the list holds live descriptors, as the tag says.
         let written =
             unsafe { self.fill(name, tag, &mut blanks.iter().map(Self::raw).collect::<Vec<_>>()) }?;

@@ -1,61 +1,196 @@
-//! Describes operations to cuDNN.
+//! Describes operations to cuDNN, as a graph of tensors.
 
 use std::sync::Arc;
 
-use cutwater_core::{DType, Layout, Result};
+use cutwater_core::{DType, Layout, Result, error, internal::planning::Operand};
 
 use crate::{
-    descriptor::Descriptor,
-    geometry::Geometry,
+    descriptor::{Descriptor, Flag},
     sys::{
         cudnnBackendAttributeName_t as Name, cudnnBackendDescriptorType_t as Kind,
-        cudnnConvolutionMode_t, cudnnDataType_t,
+        cudnnDataType_t as Type, cudnnPointwiseMode_t as Function,
+        cudnnReduceTensorOp_t as Reduction,
     },
 };
 
-/// What every tensor's address is promised to be a multiple of. The tensor cores need it.
-pub(crate) const ALIGNMENT: u64 = 16;
+/// cuDNN keeps each size and stride in 32 bits, whatever its interface says.
+pub(crate) const LARGEST: usize = i32::MAX as usize;
+pub(crate) const F32: Type = Type::CUDNN_DATA_FLOAT;
+/// Tensors in memory are numbered from 0, by their places in a run. The others start here.
+const FIRST_OTHER: i64 = 100;
 
-fn integers(values: &[usize]) -> Vec<i64> {
-    values.iter().map(|&value| value as i64).collect()
+pub(crate) fn integers(values: impl IntoIterator<Item = usize>) -> Vec<i64> {
+    values.into_iter().map(|value| value as i64).collect()
 }
 
-/// `id` is the tensor's place among the addresses that the plan is run with.
-fn tensor(id: i64, layout: &Layout) -> Result<Arc<Descriptor>> {
-    let dtype = match layout.dtype() {
-        DType::F16 => cudnnDataType_t::CUDNN_DATA_HALF,
-        DType::BF16 => cudnnDataType_t::CUDNN_DATA_BFLOAT16,
-        _ => cudnnDataType_t::CUDNN_DATA_FLOAT,
-    };
-    Descriptor::new(Kind::CUDNN_BACKEND_TENSOR_DESCRIPTOR)?
+pub(crate) fn data_type(dtype: DType) -> Type {
+    match dtype {
+        DType::F16 => Type::CUDNN_DATA_HALF,
+        DType::BF16 => Type::CUDNN_DATA_BFLOAT16,
+        _ => F32,
+    }
+}
+
+/// A tensor of a graph.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    descriptor: Arc<Descriptor>,
+    /// Its shape and strides.
+    pub(crate) layout: Layout,
+}
+
+/// A number that the host passes at each run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Number {
+    F32(f32),
+    I32(i32),
+    /// The one f32 that may differ from run to run.
+    Given,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Graph {
+    pub(crate) operations: Vec<Arc<Descriptor>>,
+    pub(crate) numbers: Vec<(i64, Number)>,
+    others: i64,
+}
+
+fn node(id: i64, dtype: Type, layout: &Layout, flag: Option<Name>) -> Result<Node> {
+    let descriptor = Descriptor::new(Kind::CUDNN_BACKEND_TENSOR_DESCRIPTOR)?
         .set(Name::CUDNN_ATTR_TENSOR_UNIQUE_ID, &[id])?
         .set(Name::CUDNN_ATTR_TENSOR_DATA_TYPE, &[dtype])?
-        .set(Name::CUDNN_ATTR_TENSOR_DIMENSIONS, &integers(layout.shape()))?
-        .set(Name::CUDNN_ATTR_TENSOR_STRIDES, &integers(layout.strides()))?
-        .set(Name::CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, &[ALIGNMENT as i64])?
-        .into_part()
+        .set(Name::CUDNN_ATTR_TENSOR_DIMENSIONS, &integers(layout.shape().iter().copied()))?
+        .set(Name::CUDNN_ATTR_TENSOR_STRIDES, &integers(layout.strides().iter().copied()))?
+        .set(Name::CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, &[Operand::WIDE_ALIGNMENT as i64])?;
+    let descriptor =
+        flag.into_iter().try_fold(descriptor, |it, flag| it.set(flag, &[Flag::YES]))?;
+    Ok(Node { descriptor: descriptor.into_part()?, layout: *layout })
 }
 
-/// The operation on the tensors input, filter and output, in that order.
-pub(crate) fn forward_convolution(geometry: &Geometry) -> Result<Arc<Descriptor>> {
-    let window = Descriptor::new(Kind::CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)?
-        .set(Name::CUDNN_ATTR_CONVOLUTION_COMP_TYPE, &[cudnnDataType_t::CUDNN_DATA_FLOAT])?
-        .set(
-            Name::CUDNN_ATTR_CONVOLUTION_CONV_MODE,
-            &[cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION],
-        )?
-        .set(Name::CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, &[geometry.stride.len() as i64])?
-        .set(Name::CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, &integers(&geometry.stride))?
-        .set(Name::CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, &integers(&geometry.padding))?
-        .set(Name::CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, &integers(&geometry.padding))?
-        .set(Name::CUDNN_ATTR_CONVOLUTION_DILATIONS, &integers(&geometry.dilation))?
-        .into_part()?;
-    Descriptor::new(Kind::CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)?
-        .set_part(Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, &tensor(0, &geometry.input)?)?
-        .set_part(Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, &tensor(1, &geometry.filter)?)?
-        .set_part(Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, &tensor(2, &geometry.output)?)?
-        .set_part(Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, &window)?
-        .set(Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, &[1f32])?
-        .set(Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, &[0f32])?
-        .into_part()
+/// The tensor at this place of a run. It is f32, f16 or bf16.
+pub(crate) fn in_memory(place: usize, layout: &Layout) -> Result<Node> {
+    if layout.extent() > LARGEST {
+        return Err(error!(
+            Unsupported,
+            "{layout} spans more than {LARGEST} elements; split the batch"
+        ));
+    }
+    node(place as i64, data_type(layout.dtype()), layout, None)
+}
+
+impl Graph {
+    fn next_id(&mut self) -> i64 {
+        self.others += 1;
+        FIRST_OTHER + self.others
+    }
+
+    /// A tensor that only links two operations. The type of `like` is ignored.
+    pub(crate) fn link(&mut self, dtype: Type, like: &Layout) -> Result<Node> {
+        node(self.next_id(), dtype, like, Some(Name::CUDNN_ATTR_TENSOR_IS_VIRTUAL))
+    }
+
+    /// A number, for tensors of four axes.
+    pub(crate) fn number(&mut self, number: Number) -> Result<Node> {
+        let dtype = if matches!(number, Number::I32(_)) { Type::CUDNN_DATA_INT32 } else { F32 };
+        let id = self.next_id();
+        self.numbers.push((id, number));
+        let single = Layout::contiguous(DType::F32, &[1; 4])?;
+        node(id, dtype, &single, Some(Name::CUDNN_ATTR_TENSOR_IS_BY_VALUE))
+    }
+
+    /// Adds an operation, which has all its attributes but its tensors.
+    pub(crate) fn add<'a>(
+        &mut self,
+        operation: Descriptor,
+        tensors: impl IntoIterator<Item = (Name, &'a Node)>,
+    ) -> Result<()> {
+        let set = |operation: Descriptor, (name, node): (_, &Node)| {
+            operation.set_part(name, &node.descriptor)
+        };
+        self.operations.push(tensors.into_iter().try_fold(operation, set)?.into_part()?);
+        Ok(())
+    }
+
+    /// The settings of an elementwise function that is computed in `precision`.
+    pub(crate) fn function(function: Function, precision: Type) -> Result<Descriptor> {
+        Descriptor::new(Kind::CUDNN_BACKEND_POINTWISE_DESCRIPTOR)?
+            .set(Name::CUDNN_ATTR_POINTWISE_MODE, &[function])?
+            .set(Name::CUDNN_ATTR_POINTWISE_MATH_PREC, &[precision])
+    }
+
+    /// Applies a `function` to up to three inputs.
+    pub(crate) fn apply(
+        &mut self,
+        function: Descriptor,
+        inputs: &[&Node],
+        output: Node,
+    ) -> Result<Node> {
+        let operation = Descriptor::new(Kind::CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)?
+            .set_part(Name::CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, &function.into_part()?)?;
+        let names = [
+            Name::CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+            Name::CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+            Name::CUDNN_ATTR_OPERATION_POINTWISE_TDESC,
+        ];
+        let tensors = names.into_iter().zip(inputs.iter().copied());
+        self.add(
+            operation,
+            tensors.chain([(Name::CUDNN_ATTR_OPERATION_POINTWISE_YDESC, &output)]),
+        )?;
+        Ok(output)
+    }
+
+    /// Computes in f32, into `output` or else into an f32 link like the first input.
+    pub(crate) fn map(
+        &mut self,
+        function: Function,
+        inputs: &[&Node],
+        output: Option<Node>,
+    ) -> Result<Node> {
+        let output = output.map_or_else(|| self.link(F32, &inputs[0].layout), Ok)?;
+        self.apply(Self::function(function, F32)?, inputs, output)
+    }
+
+    /// Reduces along the axes that are shorter in `output`.
+    pub(crate) fn reduce(
+        &mut self,
+        reduction: Reduction,
+        input: &Node,
+        output: Node,
+    ) -> Result<Node> {
+        let settings = Descriptor::new(Kind::CUDNN_BACKEND_REDUCTION_DESCRIPTOR)?
+            .set(Name::CUDNN_ATTR_REDUCTION_OPERATOR, &[reduction])?
+            .set(Name::CUDNN_ATTR_REDUCTION_COMP_TYPE, &[F32])?;
+        let operation = Descriptor::new(Kind::CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR)?
+            .set_part(Name::CUDNN_ATTR_OPERATION_REDUCTION_DESC, &settings.into_part()?)?;
+        let tensors = [
+            (Name::CUDNN_ATTR_OPERATION_REDUCTION_XDESC, input),
+            (Name::CUDNN_ATTR_OPERATION_REDUCTION_YDESC, &output),
+        ];
+        self.add(operation, tensors).map(|()| output)
+    }
+
+    pub(crate) fn multiply(&mut self, left: &Node, right: &Node, output: Node) -> Result<Node> {
+        let settings = Descriptor::new(Kind::CUDNN_BACKEND_MATMUL_DESCRIPTOR)?
+            .set(Name::CUDNN_ATTR_MATMUL_COMP_TYPE, &[F32])?;
+        let operation = Descriptor::new(Kind::CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)?
+            .set_part(Name::CUDNN_ATTR_OPERATION_MATMUL_DESC, &settings.into_part()?)?;
+        let tensors = [
+            (Name::CUDNN_ATTR_OPERATION_MATMUL_ADESC, left),
+            (Name::CUDNN_ATTR_OPERATION_MATMUL_BDESC, right),
+            (Name::CUDNN_ATTR_OPERATION_MATMUL_CDESC, &output),
+        ];
+        self.add(operation, tensors).map(|()| output)
+    }
+
+    /// A link with the last two of four axes exchanged.
+    pub(crate) fn transpose(&mut self, input: &Node, dtype: Type) -> Result<Node> {
+        let output = self.link(dtype, &input.layout.permute(&[0, 1, 3, 2])?)?;
+        let tensors = [
+            (Name::CUDNN_ATTR_OPERATION_RESHAPE_XDESC, input),
+            (Name::CUDNN_ATTR_OPERATION_RESHAPE_YDESC, &output),
+        ];
+        self.add(Descriptor::new(Kind::CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR)?, tensors)?;
+        Ok(output)
+    }
 }

@@ -1,4 +1,4 @@
-//! cuDNN's handles: one for each stream, and one for each device to plan with.
+//! cuDNN's handles: one for each stream, and a pool for each device to plan with.
 #![allow(unsafe_code)]
 
 use std::{ptr, sync::Mutex};
@@ -27,6 +27,21 @@ impl SharedHandle {
             None => *slot.insert(create()?),
         };
         work(handle.0)
+    }
+}
+
+/// Idle handles to plan with. Building an engine can take seconds, so threads do not share one.
+#[derive(Default)]
+pub(crate) struct Planners(Mutex<Vec<Handle<cudnnContext>>>);
+
+impl Planners {
+    /// Runs `work` as a handle's only user. The owner's context must be current.
+    pub(crate) fn with(&self, work: impl FnOnce(cudnnHandle_t)) -> Result<()> {
+        let idle = lock(&self.0).pop();
+        let handle = idle.map_or_else(create, Ok)?;
+        work(handle.0);
+        lock(&self.0).push(handle);
+        Ok(())
     }
 }
 

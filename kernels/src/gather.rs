@@ -1,13 +1,14 @@
 //! Looking up rows of a table.
 #![allow(unsafe_code)]
 
-use cutwater_core::{DType, Grid, Layout, Result, Stream, error, internal};
+use cutwater_core::{
+    DType, DType::*, Grid, Layout, Result, Stream, Tensor, TensorMut, error, internal,
+};
 use smallvec::SmallVec;
 
 use crate::{
-    Tensor, TensorMut,
     map::bits_of,
-    tensor::{Place, check_shape},
+    tensor::{Place, Placed, check_dtype, check_shape},
     variant::{Files, Variant, files, grid},
     walk::{Index, PACK_BYTES, Walk, alignment},
 };
@@ -26,16 +27,16 @@ pub fn gather(
     indices: &Tensor<'_>,
     output: &mut TensorMut<'_>,
 ) -> Result<()> {
-    check(&table.layout, &indices.layout, &output.layout)?;
-    internal::check_device(stream, output.memory.device())?;
-    if output.layout.extent() == 0 {
+    check(table.layout(), indices.layout(), output.layout())?;
+    internal::check_device(stream, output.memory().device())?;
+    if output.layout().extent() == 0 {
         return Ok(());
     }
     let Plan { kernel, grid, walks, packs } =
         plan(&table.place(), &indices.place(), &output.place());
     let [to_output, to_column, to_key] = walks.map(|walk| walk.encode(kernel.index));
-    let (rows, stride) = (table.layout.shape()[0], table.layout.strides()[0]);
-    let (output, table, indices) = (&mut output.memory, &table.memory, &indices.memory);
+    let (rows, stride) = (table.layout().shape()[0], table.layout().strides()[0]);
+    let (output, table, indices) = (output.memory_mut(), table.memory(), indices.memory());
     let arguments = (output, table, indices, to_output, to_column, to_key, packs, rows, stride);
     // SAFETY: the kernel compares each index with `rows`, and otherwise reaches only the elements of
     // each layout. One thread writes each element of the output, which has its own memory.
@@ -49,19 +50,13 @@ fn check(table: &Layout, indices: &Layout, output: &Layout) -> Result<()> {
             "the table is {table}; give it the two axes [rows, width]"
         ));
     };
-    if matches!(indices.dtype(), DType::F16 | DType::BF16 | DType::F32 | DType::F64) {
+    if !matches!(indices.dtype(), I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64) {
         return Err(error!(
             Unsupported,
             "the indices are {indices}, but must be integers; `copy` converts"
         ));
     }
-    if output.dtype() != table.dtype() {
-        return Err(error!(
-            Unsupported,
-            "the output is {output}, but must be {} as the table is; `copy` converts",
-            table.dtype()
-        ));
-    }
+    check_dtype("the output", output, table.dtype())?;
     let shape: SmallVec<[_; 9]> = indices.shape().iter().copied().chain([width]).collect();
     check_shape("the output", output, &shape)
 }

@@ -1,11 +1,11 @@
 //! Random numbers from Philox4x32-10.
 #![allow(unsafe_code)]
 
-use cutwater_core::{Buffer, DType, Layout, Result, Stream, internal};
+use cutwater_core::{Buffer, DType, Layout, Result, Stream, TensorMut, internal};
 
 use crate::{
-    Expr, TensorMut, map,
-    tensor::{check_float, count},
+    Expr, map,
+    tensor::{Placed, check_float, count, write_through},
     variant::{Files, Variant, files, grid},
     walk::{PACK_BYTES, Walk, alignment},
 };
@@ -47,13 +47,13 @@ impl Generator {
     }
 
     fn draw(&mut self, stream: &Stream, is_normal: bool, output: &mut TensorMut<'_>) -> Result<()> {
-        check_float("the output", &output.layout)?;
-        internal::check_device(stream, output.memory.device())?;
-        let len = count(&output.layout);
+        check_float("the output", output.layout())?;
+        internal::check_device(stream, output.memory().device())?;
+        let len = count(output.layout());
         if len > 0 {
-            let row_major = Walk::of(&output.place(), (0..output.layout.shape().len()).rev());
-            output.write_through(stream, row_major == Walk::new([(len, 1)]), |output| {
-                let dtype = output.layout.dtype();
+            let row_major = Walk::of(&output.place(), (0..output.layout().shape().len()).rev());
+            write_through(stream, output, row_major == Walk::new([(len, 1)]), |output| {
+                let dtype = output.layout().dtype();
                 let pack = PACK_BYTES / dtype.size();
                 let kernel = RandomKernel {
                     dtype,
@@ -63,7 +63,7 @@ impl Generator {
                 let grid = grid(len.div_ceil(THREADS * UNROLL * pack), [THREADS, 1]);
                 let kernel = kernel.kernel(&stream.device())?;
                 // SAFETY: the output is `len` dense elements, and one thread writes each.
-                unsafe { stream.launch(&kernel, grid, (&mut output.memory, &self.state, len)) }
+                unsafe { stream.launch(&kernel, grid, (output.memory_mut(), &self.state, len)) }
             })?;
         }
         // A launch of its own, since no block of the draw knows that it is the last to read.

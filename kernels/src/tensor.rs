@@ -1,81 +1,22 @@
-//! Device memory that has been checked against a layout.
+//! What the kernels need to know of tensors, and temporary ones.
 
-use cutwater_core::{
-    Buffer, DType, Layout, Result, Scalar, Slice, Stream, View, ViewMut, error, internal,
-};
+use cutwater_core::{Buffer, DType, Layout, Result, Stream, Tensor, TensorMut, error};
 
 use crate::copy;
 
-/// Memory to read, and the layout of the elements in it.
-#[derive(Debug)]
-pub struct Tensor<'a> {
-    pub(crate) layout: Layout,
-    pub(crate) memory: View<'a, u8>,
-}
-
-/// Memory to write, and the layout of the elements in it. Gaps between them are left alone.
-#[derive(Debug)]
-pub struct TensorMut<'a> {
-    pub(crate) layout: Layout,
-    pub(crate) memory: ViewMut<'a, u8>,
-}
-
-impl<'a> Tensor<'a> {
-    /// `memory` holds at least the layout's [`extent`](Layout::extent), as elements of its type or
-    /// as untyped bytes (`u8`).
-    pub fn new<T: Scalar>(memory: &'a Slice<T>, layout: Layout) -> Result<Self> {
-        internal::check_operand("the tensor", &layout, memory)?;
-        Ok(Self { layout, memory: memory.cast()? })
+/// Has `write` fill `output` if it `suits`, and otherwise a contiguous tensor to copy from.
+pub(crate) fn write_through(
+    stream: &Stream,
+    output: &mut TensorMut<'_>,
+    suits: bool,
+    write: impl FnOnce(&mut TensorMut<'_>) -> Result<()>,
+) -> Result<()> {
+    if suits {
+        return write(output);
     }
-
-    /// Where the elements are.
-    pub fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
-    pub(crate) fn place(&self) -> Place {
-        Place::new(self.layout, self.memory.as_raw())
-    }
-
-    /// A copy with another layout of the same shape.
-    pub(crate) fn rearranged(&self, stream: &Stream, layout: Layout) -> Result<Temporary> {
-        let mut temporary = Temporary::new(stream, layout)?;
-        copy(stream, self, &mut temporary.tensor_mut()?)?;
-        Ok(temporary)
-    }
-}
-
-impl<'a> TensorMut<'a> {
-    /// As [`Tensor::new`], and no two elements may share memory.
-    pub fn new<T: Scalar>(memory: &'a mut Slice<T>, layout: Layout) -> Result<Self> {
-        internal::check_operand("the output", &layout, memory)?;
-        internal::check_output("the output", &layout)?;
-        Ok(Self { layout, memory: memory.cast_mut()? })
-    }
-
-    /// Where the elements are.
-    pub fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
-    pub(crate) fn place(&self) -> Place {
-        Place::new(self.layout, self.memory.as_raw())
-    }
-
-    /// Has `write` fill this tensor if it `suits`, and otherwise a contiguous one to copy from.
-    pub(crate) fn write_through(
-        &mut self,
-        stream: &Stream,
-        suits: bool,
-        write: impl FnOnce(&mut TensorMut<'_>) -> Result<()>,
-    ) -> Result<()> {
-        if suits {
-            return write(self);
-        }
-        let mut temporary = Temporary::new(stream, contiguous(&self.layout)?)?;
-        write(&mut temporary.tensor_mut()?)?;
-        copy(stream, &temporary.tensor()?, self)
-    }
+    let mut temporary = Temporary::new(stream, contiguous(output.layout())?)?;
+    write(&mut temporary.tensor_mut()?)?;
+    copy(stream, &temporary.tensor()?, output)
 }
 
 /// A tensor of our own, for a layout that a kernel cannot take as it is.
@@ -85,8 +26,15 @@ pub(crate) struct Temporary {
 }
 
 impl Temporary {
-    fn new(stream: &Stream, layout: Layout) -> Result<Self> {
-        Ok(Self { layout, memory: stream.alloc(layout.extent() * layout.dtype().size())? })
+    pub(crate) fn new(stream: &Stream, layout: Layout) -> Result<Self> {
+        Ok(Self { layout, memory: stream.alloc(byte_len(&layout))? })
+    }
+
+    /// A copy with another layout of the same shape.
+    pub(crate) fn copy_of(stream: &Stream, tensor: &Tensor<'_>, layout: Layout) -> Result<Self> {
+        let mut temporary = Self::new(stream, layout)?;
+        copy(stream, tensor, &mut temporary.tensor_mut()?)?;
+        Ok(temporary)
     }
 
     pub(crate) fn tensor(&self) -> Result<Tensor<'_>> {
@@ -104,6 +52,22 @@ pub(crate) struct Place {
     pub(crate) layout: Layout,
     /// The address over the size of an element.
     pub(crate) start: usize,
+}
+
+pub(crate) trait Placed {
+    fn place(&self) -> Place;
+}
+
+impl Placed for Tensor<'_> {
+    fn place(&self) -> Place {
+        Place::new(*self.layout(), self.memory().as_raw())
+    }
+}
+
+impl Placed for TensorMut<'_> {
+    fn place(&self) -> Place {
+        self.as_tensor().place()
+    }
 }
 
 impl Place {
@@ -124,12 +88,29 @@ pub(crate) fn count(layout: &Layout) -> usize {
     layout.shape().iter().product()
 }
 
+pub(crate) fn byte_len(layout: &Layout) -> usize {
+    layout.extent() * layout.dtype().size()
+}
+
 pub(crate) fn contiguous(like: &Layout) -> Result<Layout> {
     Layout::contiguous(like.dtype(), like.shape())
 }
 
+/// Whether the elements fill their memory, with no gaps and no repeats.
+pub(crate) fn is_dense(layout: &Layout) -> bool {
+    layout.extent() == count(layout) && cutwater_core::internal::is_nested(layout)
+}
+
+/// The axes of more than one element, in the order of their strides.
+pub(crate) fn fastest_first(layout: &Layout) -> smallvec::SmallVec<[usize; 8]> {
+    let axes = (0..layout.shape().len()).filter(|&axis| layout.shape()[axis] > 1);
+    let mut axes: smallvec::SmallVec<_> = axes.collect();
+    axes.sort_unstable_by_key(|&axis| layout.strides()[axis]);
+    axes
+}
+
 /// Refuses all but the types that are computed in f32.
-pub(crate) fn check_float(role: &str, layout: &Layout) -> Result<()> {
+pub fn check_float(role: &str, layout: &Layout) -> Result<()> {
     match layout.dtype() {
         DType::F32 | DType::F16 | DType::BF16 => Ok(()),
         _ => Err(error!(
@@ -139,7 +120,16 @@ pub(crate) fn check_float(role: &str, layout: &Layout) -> Result<()> {
     }
 }
 
-pub(crate) fn check_shape(role: &str, layout: &Layout, shape: &[usize]) -> Result<()> {
+/// Refuses any other type.
+pub fn check_dtype(role: &str, layout: &Layout, dtype: DType) -> Result<()> {
+    if layout.dtype() == dtype {
+        return Ok(());
+    }
+    Err(error!(Unsupported, "{role} is {layout}, but must be {dtype}; `copy` converts"))
+}
+
+/// Refuses any other shape.
+pub fn check_shape(role: &str, layout: &Layout, shape: &[usize]) -> Result<()> {
     if layout.shape() == shape {
         return Ok(());
     }

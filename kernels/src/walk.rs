@@ -1,6 +1,6 @@
 //! From an element's number to its offset in a strided tensor, with no division on the GPU.
 
-use cutwater_core::{ByValue, DType};
+use cutwater_core::{ByValue, DType, Layout};
 use smallvec::SmallVec;
 
 use crate::tensor::{Place, count};
@@ -42,6 +42,11 @@ impl Walk {
     pub(crate) fn of(place: &Place, fastest_first: impl IntoIterator<Item = usize>) -> Self {
         let axis = |axis: usize| (place.layout.shape()[axis], place.stride(axis));
         Self::new(fastest_first.into_iter().map(axis))
+    }
+
+    /// From an element's number, counted in the order `fastest_first`, to its position along `axis`.
+    pub(crate) fn position(layout: &Layout, fastest_first: &[usize], axis: usize) -> Self {
+        Self::new(fastest_first.iter().map(|&it| (layout.shape()[it], usize::from(it == axis))))
     }
 
     pub(crate) fn rank(&self) -> usize {

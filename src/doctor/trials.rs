@@ -101,22 +101,28 @@ fn scale(stream: &Stream) -> Outcome {
 
 #[cfg(feature = "cublas")]
 fn multiply(stream: &Stream) -> Outcome {
-    let layout = cutwater_core::Layout::contiguous(cutwater_core::DType::F32, &[16, 16])?;
-    let product = cutwater_cublas::Gemm::new(layout, layout).plan(&stream.device())?;
+    use cutwater_core::{DType, Layout, Tensor, TensorMut};
+
+    let layout = Layout::contiguous(DType::F32, &[16, 16])?;
     let (a, b) = (stream.upload(&[2.0f32; 256])?, stream.upload(&[3.0f32; 256])?);
     let mut c = stream.zeros::<f32>(256)?;
-    product.run(stream, &a, &b, &mut c)?;
+    let (a, b) = (Tensor::new(&a, layout)?, Tensor::new(&b, layout)?);
+    cutwater_cublas::Gemm::new().run(stream, &a, &b, &mut TensorMut::new(&mut c, layout)?)?;
     expect_all(stream, &c, 2.0 * 3.0 * 16.0, "multiplied two matrices")
 }
 
 #[cfg(feature = "cudnn")]
 fn convolve(stream: &Stream) -> Outcome {
-    let layout = |shape| cutwater_core::Layout::channels_last(cutwater_core::DType::F32, shape);
+    use cutwater_core::{DType, Layout, Tensor, TensorMut};
+
+    let layout = |shape| Layout::channels_last(DType::F32, shape);
     let (image, filter) = (layout(&[1, 8, 8, 8])?, layout(&[8, 8, 3, 3])?);
-    let layer = cutwater_cudnn::Convolution::new(image, filter).plan(&stream.device())?;
+    let layer = cutwater_cudnn::Convolution::new();
+    let features = layer.output(&image, &filter)?;
     let x = stream.upload(&vec![2.0f32; image.extent()])?;
     let weights = stream.upload(&vec![1.0f32; filter.extent()])?;
-    let mut y = stream.zeros::<f32>(layer.output().extent())?;
-    layer.run(stream, &x, &weights, &mut y)?;
+    let mut y = stream.zeros::<f32>(features.extent())?;
+    let (x, weights) = (Tensor::new(&x, image)?, Tensor::new(&weights, filter)?);
+    layer.run(stream, &x, &weights, &mut TensorMut::new(&mut y, features)?)?;
     expect_all(stream, &y, 2.0 * 8.0 * 9.0, "convolved an image")
 }

@@ -1,8 +1,8 @@
 //! A step of a model, captured as it is.
 
 use cutwater::{
-    Buffer, DType, Device, Layout, Result, Slice, Stream, cublas::Gemm, cudnn::Convolution, f16,
-    kernels,
+    Buffer, DType, Device, Layout, Result, Slice, Stream, Tensor, TensorMut, cublas::Gemm,
+    cudnn::Convolution, f16, kernels,
 };
 use cutwater_testing::{Outcome, random};
 
@@ -10,26 +10,28 @@ const IMAGES: [usize; 4] = [4, 3, 20, 20];
 const FILTERS: [usize; 4] = [16, 3, 3, 3];
 const CLASSES: usize = 8;
 
-/// Makes, uses and drops its plans, weights and temporaries, as careless code would.
+/// Makes, uses and drops its weights and temporaries, as careless code would.
 fn step(stream: &Stream, images: &Slice<f16>) -> Result<Buffer<f16>> {
-    let gpu = stream.device();
     let [input, filter] = [IMAGES, FILTERS].map(|shape| Layout::channels_last(DType::F16, &shape));
-    let (input, filter) = (input?, filter?);
-    let layer = Convolution::new(input, filter).padding(&[1, 1]).plan(&gpu)?;
-    let mut features = stream.alloc::<f16>(layer.output().extent())?;
+    let (input, filter, layer) = (input?, filter?, Convolution::new().padding(&[1]));
+    let output = layer.output(&input, &filter)?;
+    let mut features = stream.alloc::<f16>(output.extent())?;
     layer.run(
         stream,
-        images,
-        &*stream.upload(&random::<f16>(1, filter.extent()))?,
-        &mut features,
+        &Tensor::new(images, input)?,
+        &Tensor::new(&stream.upload(&random::<f16>(1, filter.extent()))?, filter)?,
+        &mut TensorMut::new(&mut features, output)?,
     )?;
 
     let width = features.len() / IMAGES[0];
-    let [flat, weight] =
-        [[IMAGES[0], width], [width, CLASSES]].map(|shape| Layout::contiguous(DType::F16, &shape));
-    let head = Gemm::new(flat?, weight?).plan(&gpu)?;
-    let mut scores = stream.alloc::<f16>(head.output().extent())?;
-    head.run(stream, &features, &*stream.upload(&random::<f16>(2, width * CLASSES))?, &mut scores)?;
+    let matrix = |rows, columns| Layout::contiguous(DType::F16, &[rows, columns]);
+    let mut scores = stream.alloc::<f16>(IMAGES[0] * CLASSES)?;
+    Gemm::new().run(
+        stream,
+        &Tensor::new(&features, matrix(IMAGES[0], width)?)?,
+        &Tensor::new(&stream.upload(&random::<f16>(2, width * CLASSES))?, matrix(width, CLASSES)?)?,
+        &mut TensorMut::new(&mut scores, matrix(IMAGES[0], CLASSES)?)?,
+    )?;
     drop(features);
 
     let (mut bias, mut biased) = (stream.alloc(scores.len())?, stream.alloc(scores.len())?);

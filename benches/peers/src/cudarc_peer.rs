@@ -12,9 +12,10 @@ use cudarc::{
 use cutwater::{bf16, f16};
 
 use crate::{
-    cases::{Case, Work},
+    cases::{Case, Pass, Product},
     raw_graph::RawGraph,
     report::Outcome,
+    work::Work,
 };
 
 pub(crate) fn replays(case: Case, work: &Work) -> Outcome<Vec<(&'static str, RawGraph<'static>)>> {
@@ -23,15 +24,15 @@ pub(crate) fn replays(case: Case, work: &Work) -> Outcome<Vec<(&'static str, Raw
     unsafe { context.disable_event_tracking() };
     let peer = Peer { stream: context.new_stream()?, case, work };
     Ok(match case {
-        // cudarc ships no kernels.
-        Case::VecAdd { .. } => Vec::new(),
-        Case::Gemm { m, n, k } => vec![
-            ("cudarc cuBLAS", peer.cublas([m, n, k])?),
-            ("cudarc cuBLASLt", peer.cublas_lt([m, n, k])?),
-        ],
-        Case::Conv { batch, channels, side, features, taps, stride } => {
-            vec![("cudarc cuDNN", peer.cudnn([batch, channels, side, features, taps, stride])?)]
+        Case::Gemm(Product::Plain | Product::Odd, sizes) => {
+            vec![
+                ("cudarc cuBLAS", peer.cublas(sizes)?),
+                ("cudarc cuBLASLt", peer.cublas_lt(sizes)?),
+            ]
         }
+        Case::Conv(Pass::Forward, sizes) => vec![("cudarc cuDNN", peer.cudnn(sizes)?)],
+        // The other rows are measured against PyTorch alone.
+        _ => Vec::new(),
     })
 }
 
@@ -48,14 +49,16 @@ impl Peer<'_> {
         mut run: impl FnMut(&CudaSlice<T>, &CudaSlice<T>, &mut CudaSlice<T>) -> Outcome + 'static,
     ) -> Outcome<RawGraph<'static>> {
         let upload = |input: usize| {
-            self.stream.clone_htod(&bytemuck::pod_collect_to_vec::<u8, T>(&self.work.inputs[input]))
+            self.stream
+                .clone_htod(&bytemuck::pod_collect_to_vec::<u8, T>(&self.work.inputs[input].bytes))
         };
         let (first, second) = (upload(0)?, upload(1)?);
-        let mut output = self.stream.alloc_zeros(self.work.output_bytes / size_of::<T>())?;
+        let mut output =
+            self.stream.alloc_zeros(self.work.outputs[0].byte_len() / size_of::<T>())?;
         run(&first, &second, &mut output)?;
         let result = self.stream.clone_dtoh(&output)?;
         self.stream.synchronize()?;
-        (self.work.check)(bytemuck::cast_slice(&result));
+        self.work.outputs[0].check(bytemuck::cast_slice(&result).to_vec());
         // SAFETY: the closure has run on this stream, and owns its buffers.
         unsafe {
             RawGraph::capture(self.stream.cu_stream().cast(), self.case.repeats(), move || {

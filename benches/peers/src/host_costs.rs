@@ -4,8 +4,8 @@ use std::{cell::RefCell, hint::black_box, ptr, sync::Arc, time::Instant};
 
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use cutwater::{
-    Buffer, DType, Grid, Kernel, Layout, Stream,
-    kernels::{Tensor, TensorMut, map},
+    Buffer, DType, Grid, Kernel, Layout, Stream, Tensor, TensorMut,
+    kernels::{Expr, map},
     nvrtc::Program,
     sys,
 };
@@ -169,7 +169,7 @@ pub(crate) fn launch_map(stream: &Stream) -> Outcome<Timings> {
     let layout = Layout::contiguous(DType::F32, &[LEN])?;
     let add = || {
         let (a, b) = (Tensor::new(&ours.inputs[0], layout)?, Tensor::new(&ours.inputs[1], layout)?);
-        let sum = a.load::<f32>() + b.load();
+        let sum = Expr::<f32>::load(&a) + Expr::load(&b);
         Ok(map(stream, sum, &mut TensorMut::new(&mut ours.sum.borrow_mut(), layout)?)?)
     };
     in_many_turns(vec![

@@ -14,12 +14,14 @@ mod streaming;
 mod timing;
 mod torch_peer;
 mod transfers;
+#[path = "../../speed/work.rs"]
+mod work;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use cases::{Amount, CASES, Case};
+use cases::{Amount, Case};
 use clap::Parser;
-use cutwater::{Device, Stream};
+use cutwater::{Device, PlanOptions, Stream};
 use report::{Outcome, Report, Side, Timing, in_turns};
 use timing::device_seconds;
 use torch_peer::Torch;
@@ -86,7 +88,7 @@ fn run(arguments: &Arguments) -> Outcome {
         }
     }
     let torch = Torch::new(&arguments.python, &arguments.torch);
-    for case in CASES {
+    for case in cases::cases() {
         let name = format!("device/{}/{case}", case.row());
         if !name.contains(&arguments.filter) {
             report.note_skipped(case.row());
@@ -100,12 +102,18 @@ fn run(arguments: &Arguments) -> Outcome {
 }
 
 fn compare(case: Case, stream: &Stream, torch: &Torch<'_>) -> Outcome<Timings> {
-    let (work, repeats) = (case.prepare(stream)?, case.repeats());
+    let (work, repeats) = (case.prepare()?, case.repeats());
     let time = move |replay: &dyn Fn() -> Outcome| {
         Ok(device_seconds(stream, REPLAYS, replay)? / f64::from(repeats))
     };
-    let ours = work.capture(stream, repeats)?;
-    let mut sides = vec![Side::new("cutwater", move || time(&|| Ok(stream.replay(&ours)?)))];
+    let ours = |name, autotune| {
+        let graph = work.capture(stream, PlanOptions::new().autotune(autotune), repeats)?;
+        Outcome::Ok(Side::new(name, move || time(&|| Ok(stream.replay(&graph)?))))
+    };
+    let mut sides = vec![ours("cutwater", true)?];
+    if matches!(case.amount(), Amount::Operations(_)) {
+        sides.push(ours("cutwater, not autotuned", false)?.for_comparison());
+    }
     for (name, graph) in cudarc_peer::replays(case, &work)? {
         sides.push(Side::new(name, move || time(&|| graph.launch(stream))));
     }

@@ -82,8 +82,9 @@ pub(crate) struct Report {
     commit: String,
     gpu: String,
     versions: Map<String, Value>,
-    ratios: BTreeMap<&'static str, f64>,
-    /// A row is the worst of its cases, so it has no ratio unless all of them ran.
+    /// Those of each row's cases.
+    ratios: BTreeMap<&'static str, Vec<f64>>,
+    /// A row has no ratio unless all its cases ran.
     incomplete: BTreeSet<&'static str>,
     microseconds: Map<String, Value>,
 }
@@ -123,7 +124,7 @@ impl Report {
     ) {
         let peers = times[1..].iter().filter(|timing| timing.counts);
         let ratio = peers.map(|peer| peer.seconds / times[0].seconds).fold(f64::INFINITY, f64::min);
-        self.ratios.entry(row).and_modify(|worst| *worst = ratio.min(*worst)).or_insert(ratio);
+        self.ratios.entry(row).or_default().push(ratio);
         println!("{case}: {ratio:.3}");
         for Timing { name: side, seconds, .. } in &times {
             let rate = match amount {
@@ -145,9 +146,19 @@ impl Report {
         }
         self.ratios.retain(|row, _| !self.incomplete.contains(row));
         let Self { commit, gpu, versions, ratios, microseconds, .. } = self;
+        let ratios: BTreeMap<_, _> =
+            ratios.iter().map(|(row, all)| (row, summary(row, all))).collect();
         println!("{ratios:.3?}");
         let report = json!({"commit": commit, "gpu": gpu, "versions": versions, "ratios": ratios, "microseconds": microseconds});
         Ok(fs::write(file, format!("{report:#}\n"))
             .map_err(|error| format!("cannot write {}: {error}", file.display()))?)
+    }
+}
+
+/// The worst of a row's ratios, or for the one row that says so their geometric mean.
+fn summary(row: &str, ratios: &[f64]) -> f64 {
+    match row {
+        "conv-fused" => ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64),
+        _ => ratios.iter().copied().fold(f64::INFINITY, f64::min),
     }
 }

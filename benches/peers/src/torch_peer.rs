@@ -49,15 +49,8 @@ impl<'a> Torch<'a> {
     }
 
     pub(crate) fn library_sides(&self, case: Case) -> Outcome<Vec<Side<'_>>> {
-        let sizes = match case {
-            Case::VecAdd { len } => vec![len],
-            Case::Gemm { m, n, k } => vec![m, n, k],
-            Case::Conv { batch, channels, side, features, taps, stride } => {
-                vec![batch, channels, side, features, taps, stride]
-            }
-        };
         self.sides(
-            &json!({"do": "prepare", "row": case.row(), "sizes": sizes, "repeats": case.repeats()}),
+            &json!({"do": "prepare", "row": case.row(), "sizes": case.sizes(), "repeats": case.repeats()}),
         )
     }
 
@@ -73,10 +66,11 @@ impl<'a> Torch<'a> {
 
     /// Has PyTorch prepare and check a case, in place of the last one.
     fn sides(&self, request: &Value) -> Outcome<Vec<Side<'_>>> {
-        let modes: Vec<String> = serde_json::from_value(self.ask(request)?)?;
-        let side = |mode: String| {
+        let modes: Vec<(String, bool)> = serde_json::from_value(self.ask(request)?)?;
+        let side = |(mode, counts): (String, bool)| {
             let request = json!({"do": "time", "mode": mode, "replays": REPLAYS});
-            Side::new(&mode, move || Ok(serde_json::from_value(self.ask(&request)?)?))
+            let side = Side::new(&mode, move || Ok(serde_json::from_value(self.ask(&request)?)?));
+            if counts { side } else { side.for_comparison() }
         };
         Ok(modes.into_iter().map(side).collect())
     }

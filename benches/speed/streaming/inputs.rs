@@ -1,9 +1,6 @@
 //! The seeded matrices that all cases share, drawn on the GPU because the host takes seconds.
 
-use cutwater::{
-    Buffer, DType, Layout, Result, Slice, Stream, bf16,
-    kernels::{Generator, TensorMut},
-};
+use cutwater::{Buffer, DType, Layout, Result, Slice, Stream, TensorMut, bf16, kernels::Generator};
 
 use super::ELEMENTS;
 

@@ -7,8 +7,8 @@ use std::fmt;
 
 use cutwater::{
     DType::{self, BF16, F32},
-    Graph, Layout, Result, Slice, Stream,
-    kernels::{self, Expr, Generator, Norm, Reduction, Tensor, TensorMut},
+    Graph, Layout, Result, Slice, Stream, Tensor, TensorMut,
+    kernels::{self, Expr, Generator, Norm, Reduction},
 };
 pub(crate) use inputs::Inputs;
 
@@ -174,10 +174,10 @@ impl Case {
         let (a, b) = (&Tensor::new(first, matrix)?, &Tensor::new(second, matrix)?);
         let (bias, weight) = (&Tensor::new(first, vector)?, &Tensor::new(second, vector)?);
         match self.operation {
-            Operation::Negate => kernels::map(stream, -a.load::<f32>(), y),
-            Operation::Gate => kernels::map(stream, a.load::<f32>().silu() * b.load(), y),
+            Operation::Negate => kernels::map(stream, -Expr::<f32>::load(a), y),
+            Operation::Gate => kernels::map(stream, Expr::<f32>::load(a).silu() * Expr::load(b), y),
             Operation::Cast => kernels::copy(stream, a, y),
-            Operation::AddRow => kernels::map(stream, a.load::<f32>() + weight.load(), y),
+            Operation::AddRow => kernels::map(stream, Expr::<f32>::load(a) + Expr::load(weight), y),
             Operation::Fill => kernels::map(stream, Expr::from(0.3f32), y),
             Operation::Sum(_) => kernels::reduce(stream, Reduction::Sum, a, y),
             Operation::ArgMax(_) => kernels::reduce(stream, Reduction::ArgMax, a, y),

@@ -3,7 +3,7 @@
 use std::{env, fmt::Debug, process::ExitCode};
 
 use cutwater_core::{Device, Error, ErrorKind};
-use cutwater_loader::Library;
+use cutwater_loader::{Library, Version};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 /// What a test returns. `?` works on any error.
@@ -18,6 +18,8 @@ pub enum Need {
     Hopper,
     /// One of NVIDIA's libraries.
     Library(Library),
+    /// At least this version of a library. An older one does not fail `CUTWATER_REQUIRE`.
+    Recent(Library, Version),
 }
 
 impl Need {
@@ -28,6 +30,9 @@ impl Need {
             Self::Hopper => Device::new(0)
                 .is_ok_and(|gpu| gpu.properties().compute_capability.major < 9)
                 .then(|| "needs compute capability 9.0".into()),
+            Self::Recent(library, least) => cutwater_loader::load(library)
+                .is_ok_and(|it| it.version() < least)
+                .then(|| format!("needs {library} {least}")),
             Self::Library(library) => cutwater_loader::load(library)
                 .err()
                 .map(|error| format!("needs {library}\n{error}")),
@@ -44,7 +49,9 @@ impl Need {
         match setting.to_string_lossy().trim().to_ascii_lowercase().as_str() {
             "" => false,
             "libraries" => !needs.contains(&Self::Gpu),
-            "gpu" => !needs.contains(&Self::Hopper) || Self::unmet(&[Self::Hopper]).is_none(),
+            "gpu" => !needs.iter().any(|&need| {
+                matches!(need, Self::Hopper | Self::Recent(..)) && Self::unmet(&[need]).is_some()
+            }),
             _ => panic!(
                 "CUTWATER_REQUIRE is {setting:?}; set it to `gpu` or `libraries`, or unset it"
             ),

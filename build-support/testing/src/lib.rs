@@ -1,11 +1,15 @@
 //! Support for cutwater's own tests and benchmarks.
 
+mod expected;
 mod harness;
+mod host;
 mod numbers;
-mod on_gpu;
 pub mod reference;
+pub mod sample;
 
-pub use cutwater_loader::Library;
+pub use cutwater_core as core;
+pub use cutwater_loader::{Library, Version};
+pub use expected::Expected;
 pub use harness::{Need, Outcome, Suite, assert_refused};
-pub use numbers::{Expected, Float, random, random_indices};
-pub use on_gpu::check_on_gpu;
+pub use host::{HostTensor, indices, round_to, some_indices};
+pub use numbers::{Float, random, random_indices};

@@ -1,81 +1,155 @@
 //! Single results of the library's operations, computed on the host in f64.
 
-use cutwater_core::Layout;
+use crate::{Expected, Float, HostTensor, indices};
 
-use crate::{Expected, Float, random};
-
-/// A tensor on the host.
-#[derive(Debug)]
-pub struct Tensor<T> {
-    /// Where its elements are.
-    pub layout: Layout,
-    /// Its memory, gaps included.
-    pub data: Vec<T>,
-}
-
-impl<T: Float> Tensor<T> {
-    /// A tensor of seeded random numbers.
-    pub fn random(seed: u64, layout: Layout) -> Self {
-        Self { layout, data: random(seed, layout.extent()) }
-    }
-
-    fn at(&self, index: &[usize]) -> f64 {
-        self.data[offset(&self.layout, index)].widen()
-    }
-}
-
-/// Where the element at `index` is.
-pub fn offset(layout: &Layout, index: &[usize]) -> usize {
-    index.iter().zip(layout.strides()).map(|(position, stride)| position * stride).sum()
-}
-
-/// Every index of a tensor with `N` axes.
-pub fn indices<const N: usize>(layout: &Layout) -> impl Iterator<Item = [usize; N]> {
-    let shape = layout.shape();
-    (0..shape.iter().product()).map(move |mut rest: usize| {
-        std::array::from_fn(|axis| {
-            let position = rest % shape[axis];
-            rest /= shape[axis];
-            position
-        })
-    })
-}
-
-/// One element of the matrix product of `a` and `b`.
-pub fn gemm<T: Float>(a: &Tensor<T>, b: &Tensor<T>, [row, column]: [usize; 2]) -> Expected {
-    (0..a.layout.shape()[1]).map(|k| a.at(&[row, k]) * b.at(&[k, column])).collect()
-}
-
-/// How a filter moves over an image, as height and width.
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    /// The step between outputs.
-    pub stride: [usize; 2],
-    /// The zeroes on each side.
-    pub padding: [usize; 2],
-    /// The step between the filter's taps.
-    pub dilation: [usize; 2],
-}
-
-/// One element of the cross-correlation of `input` with `filter`.
-pub fn convolution<T: Float>(
-    input: &Tensor<T>,
-    filter: &Tensor<T>,
-    window: Window,
-    [image, feature, y, x]: [usize; 4],
-) -> Expected {
-    let source = |axis: usize, output: usize, tap: usize| {
-        (output * window.stride[axis] + tap * window.dilation[axis])
-            .checked_sub(window.padding[axis])
-            .filter(|&position| position < input.layout.shape()[2 + axis])
+/// One element of the product of `a` and `b`, by the rules of NumPy's `matmul`.
+pub fn gemm(a: &HostTensor, b: &HostTensor, index: &[usize]) -> Expected {
+    let [rows, columns] = [a, b].map(|it| usize::from(it.shape().len() > 1));
+    let (batch, own) = index.split_at(index.len() - rows - columns);
+    let mut in_a = [batch, &own[..rows], &[0]].concat();
+    let mut in_b = [batch, &[0], &own[rows..]].concat();
+    let term = |k| {
+        (in_a[batch.len() + rows], in_b[batch.len()]) = (k, k);
+        a.at(&in_a) * b.at(&in_b)
     };
-    let taps = Layout::contiguous(T::DTYPE, &filter.layout.shape()[1..]).expect("part of a layout");
-    indices(&taps)
-        .filter_map(|[channel, row, column]| {
-            let pixel = input.at(&[image, channel, source(0, y, row)?, source(1, x, column)?]);
-            Some(pixel * filter.at(&[feature, channel, row, column]))
-        })
-        .collect()
+    (0..a.shape()[a.shape().len() - 1]).map(term).collect()
+}
+
+/// How a window moves along one spatial axis.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Slide {
+    pub stride: usize,
+    pub dilation: usize,
+    pub before: usize,
+    pub after: usize,
+}
+
+/// Where a tap of the window at `place` lies in an input of `sizes`, unless that is padding.
+pub fn under_tap(
+    slides: &[Slide],
+    sizes: &[usize],
+    place: &[usize],
+    tap: &[usize],
+) -> Option<Vec<usize>> {
+    let position = |(axis, slide): (usize, &Slide)| {
+        let padded = place[axis] * slide.stride + tap[axis] * slide.dilation;
+        padded.checked_sub(slide.before).filter(|&position| position < sizes[axis])
+    };
+    slides.iter().enumerate().map(position).collect()
+}
+
+/// `y = x ⋆ filter`, and the gradients of x and of the filter from that of y.
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Correlation {
+    pub slides: Vec<Slide>,
+    pub groups: usize,
+}
+
+fn index([first, second]: [usize; 2], rest: &[usize]) -> Vec<usize> {
+    [&[first, second], rest].concat()
+}
+
+impl Correlation {
+    /// The first channel of x that a feature meets.
+    fn first_channel(&self, filter: &[usize], feature: usize) -> usize {
+        feature / (filter[0] / self.groups) * filter[1]
+    }
+
+    /// One element of y.
+    pub fn y(&self, x: &HostTensor, filter: &HostTensor, at: &[usize]) -> Expected {
+        let first = self.first_channel(filter.shape(), at[1]);
+        let term = |tap: Vec<usize>| {
+            let pixel = under_tap(&self.slides, &x.shape()[2..], &at[2..], &tap[1..])?;
+            Some(
+                x.at(&index([at[0], first + tap[0]], &pixel))
+                    * filter.at(&index([at[1], tap[0]], &tap[1..])),
+            )
+        };
+        indices(&filter.shape()[1..]).filter_map(term).collect()
+    }
+
+    /// One element of x's gradient.
+    pub fn x(&self, y: &HostTensor, filter: &HostTensor, at: &[usize]) -> Expected {
+        let (features, channels) = (filter.shape()[0] / self.groups, filter.shape()[1]);
+        let term = |tap: Vec<usize>| {
+            let place = |(axis, slide): (usize, &Slide)| {
+                let start =
+                    (at[2 + axis] + slide.before).checked_sub(tap[1 + axis] * slide.dilation)?;
+                let place = start / slide.stride;
+                (start % slide.stride == 0 && place < y.shape()[2 + axis]).then_some(place)
+            };
+            let place: Vec<_> = self.slides.iter().enumerate().map(place).collect::<Option<_>>()?;
+            let feature = at[1] / channels * features + tap[0];
+            Some(
+                y.at(&index([at[0], feature], &place))
+                    * filter.at(&index([feature, at[1] % channels], &tap[1..])),
+            )
+        };
+        indices(&[&[features], &filter.shape()[2..]].concat()).filter_map(term).collect()
+    }
+
+    /// One element of the filter's gradient.
+    pub fn filter(&self, x: &HostTensor, y: &HostTensor, at: &[usize]) -> Expected {
+        let channel =
+            self.first_channel(&[y.shape()[1], x.shape()[1] / self.groups], at[0]) + at[1];
+        let term = |place: Vec<usize>| {
+            let pixel = under_tap(&self.slides, &x.shape()[2..], &place[1..], &at[2..])?;
+            Some(
+                x.at(&index([place[0], channel], &pixel))
+                    * y.at(&index([place[0], at[0]], &place[1..])),
+            )
+        };
+        indices(&[&y.shape()[..1], &y.shape()[2..]].concat()).filter_map(term).collect()
+    }
+}
+
+/// Scaled dot-product attention, with the last query level with the last key.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Attention {
+    pub is_causal: bool,
+    pub scale: f64,
+}
+
+impl Attention {
+    /// The head of the keys and values that a head of the queries uses.
+    pub fn key_head([queries, keys, _]: [&HostTensor; 3], head: usize) -> usize {
+        head / (queries.shape()[1] / keys.shape()[1])
+    }
+
+    /// The weight of each key that a query sees, and the logarithm of their divisor.
+    pub fn weights(
+        &self,
+        inputs: [&HostTensor; 3],
+        [batch, head, query]: [usize; 3],
+    ) -> (Vec<f64>, f64) {
+        let ([queries, keys, _], key_head) = (inputs, Self::key_head(inputs, head));
+        let later = if self.is_causal { queries.shape()[2] - 1 - query } else { 0 };
+        let score = |key| {
+            let term =
+                |i| queries.at(&[batch, head, query, i]) * keys.at(&[batch, key_head, key, i]);
+            self.scale * (0..queries.shape()[3]).map(term).sum::<f64>()
+        };
+        let scores: Vec<_> = (0..keys.shape()[2] - later).map(score).collect();
+        let top = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let log_sum = top + scores.iter().map(|score| (score - top).exp()).sum::<f64>().ln();
+        (scores.iter().map(|score| (score - log_sum).exp()).collect(), log_sum)
+    }
+
+    /// One element of the output. Each weight may be rounded to the tensors' type.
+    pub fn output(&self, inputs: [&HostTensor; 3], at: &[usize]) -> Expected {
+        let (weights, key_head) =
+            (self.weights(inputs, [at[0], at[1], at[2]]).0, Self::key_head(inputs, at[1]));
+        let terms = weights
+            .iter()
+            .enumerate()
+            .map(|(key, it)| it * inputs[2].at(&[at[0], key_head, key, at[3]]));
+        let one_rounding =
+            Expected { value: 1.0, slack: 0.0 }.rounded(inputs[2].layout.dtype()).slack;
+        terms.collect::<Expected>().losing(2.0 * one_rounding)
+    }
 }
 
 /// An operation that needs a statistic of a whole row. A norm has its epsilon.
@@ -116,22 +190,30 @@ impl RowOperation {
 
 #[cfg(test)]
 mod tests {
-    use cutwater_core::DType;
+    use cutwater_core::{DType, Layout};
 
     use super::*;
 
-    fn counting(shape: &[usize]) -> Tensor<f32> {
-        let layout = Layout::contiguous(DType::F32, shape).unwrap();
-        Tensor { layout, data: (1..=layout.extent()).map(|n| n as f32).collect() }
+    fn counting(shape: &[usize]) -> HostTensor {
+        let layout = Layout::contiguous(DType::U8, shape).unwrap();
+        HostTensor { layout, bytes: (1..=layout.extent() as u8).collect() }
     }
 
     #[test]
     fn the_references_agree_with_worked_examples() {
-        assert!(gemm(&counting(&[2, 3]), &counting(&[3, 2]), [1, 0]).allows(49f32));
-        let window = Window { stride: [2, 1], padding: [1, 0], dilation: [1, 2] };
-        let (input, filter) = (counting(&[1, 1, 3, 3]), counting(&[1, 1, 2, 2]));
-        assert!(convolution(&input, &filter, window, [0, 0, 0, 0]).allows(15f32));
-        assert!(convolution(&input, &filter, window, [0, 0, 1, 0]).allows(73f32));
+        assert_eq!(gemm(&counting(&[2, 3]), &counting(&[3, 2]), &[1, 0]).value, 49.0);
+        assert_eq!(gemm(&counting(&[3]), &counting(&[2, 3, 1]), &[1, 0]).value, 32.0);
+        let slide = |stride, dilation, before| Slide { stride, dilation, before, after: before };
+        let layer = Correlation { slides: vec![slide(2, 1, 1), slide(1, 2, 0)], groups: 1 };
+        let [x, filter, y] =
+            [[1, 1, 3, 3], [1, 1, 2, 2], [1, 1, 2, 1]].map(|shape| counting(&shape));
+        assert_eq!([0, 1].map(|row| layer.y(&x, &filter, &[0, 0, row, 0]).value), [15.0, 73.0]);
+        assert_eq!(layer.x(&y, &filter, &[0, 0, 2, 2]).value, 8.0);
+        assert_eq!(layer.filter(&x, &y, &[0, 0, 1, 0]).value, 15.0);
+        let rows = counting(&[1, 1, 2, 1]);
+        let mean =
+            |is_causal| Attention { is_causal, scale: 0.0 }.output([&rows; 3], &[0; 4]).value;
+        assert_eq!([true, false].map(mean), [1.0, 1.5]);
         let first = |operation: RowOperation, row: [f64; 2]| operation.apply(&row)[0].0 as f32;
         assert_eq!(first(RowOperation::Softmax, [0.0, 3f64.ln()]), 0.25);
         assert_eq!(first(RowOperation::LogSoftmax, [5.0, 5.0]), -2f32.ln());

@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::process;
 
 const LIMIT: u64 = 32 << 20;
+const ARCHIVE: &str = "programs.tar.gz";
 /// The test targets that need a GPU have these names, in any crate.
 const TEST_TARGETS: [&str; 3] = ["gpu", "fault", "trials"];
 
@@ -30,24 +31,28 @@ pub(crate) fn run() -> Result<()> {
     if bundle.exists() {
         fs::remove_dir_all(&bundle)?;
     }
-    let mut size = 0;
     for (place, built) in programs {
         let packed = bundle.join(place);
         fs::create_dir_all(packed.parent().unwrap_or(&bundle))?;
         process::output(process::command("strip").arg("-o").arg(&packed).arg(built))?;
-        size += fs::metadata(packed)?.len();
     }
     for (from, to) in [
         ("build-support/xtask/bundle-run.sh", "run"),
         ("benches/peers/torch_peer.py", "bin/torch_peer.py"),
     ] {
-        size += fs::copy(process::root().join(from), bundle.join(to))
+        fs::copy(process::root().join(from), bundle.join(to))
             .with_context(|| format!("cannot copy {from}"))?;
     }
     // A source archive has no history, and is still worth bundling.
     let commit = process::output(process::command("git").args(["describe", "--always", "--dirty"]));
     fs::write(bundle.join("commit"), commit.as_deref().unwrap_or("unknown\n"))?;
 
+    // The programs repeat much of each other, and `run` unpacks them.
+    let mut archive = process::command("tar");
+    archive.current_dir(&bundle).args(["--create", "--gzip", "--remove-files", "--file", ARCHIVE]);
+    process::output(archive.args(["bin", "examples", "tests"]))?;
+
+    let size = fs::metadata(bundle.join(ARCHIVE))?.len();
     let mebibytes = size as f64 / f64::from(1 << 20);
     ensure!(
         size < LIMIT,

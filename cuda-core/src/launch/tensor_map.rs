@@ -7,9 +7,10 @@ use crate::{
     ComputeCapability, DType, Layout, Result, Scalar, Slice,
     driver::call,
     error,
-    internal::{check_operand, in_operation},
+    internal::in_operation,
     order::{Resource, Usage},
     sys::{self, CUtensorMapDataType as Type, CUtensorMapSwizzle},
+    tensor::check_holds,
 };
 
 /// How a tile's rows are shuffled in shared memory, to avoid bank conflicts.
@@ -71,7 +72,7 @@ impl TensorMap {
         tile: &[u32],
         swizzle: Swizzle,
     ) -> Result<Self> {
-        check_operand("the tensor", layout, memory)?;
+        check_holds("the tensor", layout, memory)?;
         let (device, rank, size) = (memory.device(), layout.shape().len(), layout.dtype().size());
         if tile.len() != rank || layout.strides().last() != Some(&1) {
             return Err(error!(
@@ -149,7 +150,9 @@ fn element_type(dtype: DType) -> Type {
         DType::BF16 => Type::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
         DType::F32 => Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
         DType::F64 => Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
-        DType::I8 | DType::U8 => Type::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        DType::I8 | DType::U8 | DType::F8E4M3 | DType::F8E5M2 => {
+            Type::CU_TENSOR_MAP_DATA_TYPE_UINT8
+        }
         DType::I16 | DType::U16 => Type::CU_TENSOR_MAP_DATA_TYPE_UINT16,
         DType::I32 => Type::CU_TENSOR_MAP_DATA_TYPE_INT32,
         DType::U32 => Type::CU_TENSOR_MAP_DATA_TYPE_UINT32,

@@ -111,6 +111,10 @@ impl<T> Slice<T> {
         Access { usage: self.usage(true), address: self.as_raw() }
     }
 
+    pub(crate) fn whole(&self) -> View<'_, T> {
+        View::new(self.lend(self.as_raw(), self.len()))
+    }
+
     /// The elements in `range`.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         self.part(range).map(View::new)

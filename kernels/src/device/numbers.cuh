@@ -15,10 +15,13 @@ using f32 = float;
 using f64 = double;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+struct f8e4m3 { u8 bits; };
+struct f8e5m2 { u8 bits; };
 
 template <class A, class B> constexpr bool SAME = false;
 template <class A> constexpr bool SAME<A, A> = true;
 template <class T> constexpr bool IS_HALF = SAME<T, f16> || SAME<T, bf16>;
+template <class T> constexpr bool IS_FP8 = SAME<T, f8e4m3> || SAME<T, f8e5m2>;
 template <class T> constexpr bool IS_FLOAT = SAME<T, f32> || SAME<T, f64>;
 template <class T> constexpr bool IS_SIGNED = SAME<T, i8> || SAME<T, i16> || SAME<T, i32> || SAME<T, i64>;
 
@@ -31,6 +34,23 @@ INLINE f32 widen(f16 x) {
     f32 wide;
     asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
     return wide;
+}
+
+// The 8-bit types need compute capability 8.9.
+INLINE f32 widen(f8e5m2 x) { return widen(f16{u16(x.bits << 8)}); }
+INLINE f32 widen(f8e4m3 x) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x.bits)));
+    return widen(f16{u16(pair)});
+}
+
+// Two of them, `low` first, each rounded to the nearest finite value. NaN stays.
+template <class Fp8>
+INLINE u16 narrow_fp8_pair(f32 low, f32 high) {
+    u16 pair;
+    if constexpr (SAME<Fp8, f8e4m3>) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
 }
 
 // Two halves in a word, `low` first, each rounded to nearest with ties to even.
@@ -60,8 +80,10 @@ INLINE u32 narrow_pair(f32 low, f32 high) {
 // As Rust's `as`: a float saturates to an integer, and NaN gives 0. C++ leaves both undefined.
 template <class To, class From>
 INLINE To convert(From x) {
-    if constexpr (IS_HALF<From>) {
+    if constexpr (IS_HALF<From> || IS_FP8<From>) {
         return convert<To>(widen(x));
+    } else if constexpr (IS_FP8<To>) {
+        return To{u8(narrow_fp8_pair<To>(f32(x), 0))};
     } else if constexpr (IS_HALF<To>) {
         return To{u16(narrow_pair<To>(f32(x), 0))};
     } else if constexpr (SAME<To, bool>) {

@@ -55,6 +55,9 @@ INLINE Pack<T, LEN> pack_of(Value value) {
     if constexpr (IS_HALF<T> && LEN > 1) {
         UNROLLED for (int w = 0; w < LEN / 2; ++w)
             pack.words[w] = narrow_pair<T>(convert<f32>(value(2 * w)), convert<f32>(value(2 * w + 1)));
+    } else if constexpr (IS_FP8<T> && LEN > 1) {
+        UNROLLED for (int pair = 0; pair < LEN / 2; ++pair)
+            pack.set(pair, narrow_fp8_pair<T>(convert<f32>(value(2 * pair)), convert<f32>(value(2 * pair + 1))));
     } else {
         UNROLLED for (int lane = 0; lane < LEN; ++lane) pack.set(lane, convert<T>(value(lane)));
     }

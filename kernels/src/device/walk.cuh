@@ -21,3 +21,7 @@ INLINE Index offset(const Walk& walk, Index number) {
     }
     return sum;
 }
+
+// An element's position along one axis. Such a walk has up to three axes, and those unused add 0.
+template <class Index>
+INLINE Index position(const Walk& walk, Index number) { return offset<3>(walk, number); }

@@ -2,11 +2,10 @@
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
-use cutwater_core::{DType, Scalar, bf16, f16};
+use cutwater_core::{DType, Scalar, Tensor, bf16, f16};
 use smallvec::SmallVec;
 
 use super::formula::MAX_STEPS;
-use crate::Tensor;
 
 /// The type of an [`Expr`]: a [`Number`], or `bool`.
 pub trait Value: sealed::Value {}
@@ -65,7 +64,7 @@ impl Float for f64 {}
 
 /// What [`map`](crate::map) computes for each element, as a `T`.
 ///
-/// It is built from [`Tensor::load`], [`Expr::previous`] and numbers, with operators and methods.
+/// It is built from [`Expr::load`], [`Expr::previous`] and numbers, with operators and methods.
 /// Numbers are passed at each launch, so new ones compile nothing. To use a part twice, clone it, or
 /// borrow it as an argument or beside `+ - * / %`; it is computed once.
 ///
@@ -98,13 +97,6 @@ pub(super) enum Source<'a> {
     TooDeep,
 }
 
-impl<'a> Tensor<'a> {
-    /// Each element, converted as by [`Expr::cast`] if the tensor has another type.
-    pub fn load<T: Value>(&'a self) -> Expr<'a, T> {
-        Expr::new(Source::Tensor(self))
-    }
-}
-
 impl<'a, T: Value> Expr<'a, T> {
     pub(super) fn new(source: Source<'a>) -> Self {
         let depth = 1 + match &source {
@@ -115,6 +107,11 @@ impl<'a, T: Value> Expr<'a, T> {
         let (source, depth) =
             if depth > MAX_STEPS { (Source::TooDeep, 1) } else { (source, depth) };
         Self { node: Arc::new(Node { result: T::TYPE, source, depth }), value: PhantomData }
+    }
+
+    /// Each element of `tensor`, converted as by [`cast`](Self::cast) if it has another type.
+    pub fn load(tensor: &'a Tensor<'a>) -> Self {
+        Self::new(Source::Tensor(tensor))
     }
 
     /// What the output's element held before, converted as by [`cast`](Self::cast). With it a map

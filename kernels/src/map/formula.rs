@@ -2,11 +2,10 @@
 
 use std::{fmt, ptr};
 
-use cutwater_core::{Error, Result, error};
+use cutwater_core::{Error, Result, Tensor, error};
 use smallvec::SmallVec;
 
 use super::expr::{Node, Source, Type};
-use crate::Tensor;
 
 pub(super) const MAX_STEPS: usize = 512;
 /// With these two, a kernel's parameters stay within the 4 KiB that every GPU allows.

@@ -7,21 +7,27 @@ pub(crate) mod formula;
 mod functions;
 pub(crate) mod plan;
 
-use cutwater_core::{ArgumentList, ByValue, DType, Layout, Result, Stream, internal};
+use cutwater_core::{
+    ArgumentList, ByValue, ComputeCapability, DType, Device, Layout, Result, Stream, Tensor,
+    TensorMut, error, internal,
+};
 pub use expr::{Expr, Float, Number, Value};
 use formula::{Applied, Formula};
-use plan::{Geometry, Member, Plan, broadcast};
+use plan::{Geometry, Member, Plan};
 use smallvec::SmallVec;
 
-use crate::{Tensor, TensorMut, tensor::Place, variant::Variant};
+use crate::{
+    tensor::{Place, Placed},
+    variant::Variant,
+};
 
 /// Queues one kernel that sets each element of `output` to `expression`, converted to the output's
 /// type as by [`Expr::cast`]. Its tensors are broadcast to the output's shape, by NumPy's rules.
 ///
 /// ```no_run
-/// # use cutwater_kernels::{Expr, Tensor, TensorMut, map};
+/// # use {cutwater_core::{Tensor, TensorMut}, cutwater_kernels::{Expr, map}};
 /// # fn f(stream: &cutwater_core::Stream, gate: Tensor, up: Tensor, mut y: TensorMut) -> cutwater_core::Result<()> {
-/// map(stream, gate.load::<f32>().silu() * up.load(), &mut y)?;
+/// map(stream, Expr::<f32>::load(&gate).silu() * Expr::load(&up), &mut y)?;
 /// map(stream, Expr::<f32>::previous() * 0.5, &mut y)?; // in place
 /// map(stream, Expr::from(1.0f32), &mut y) // fill
 /// # }
@@ -43,13 +49,13 @@ pub fn map<T: Value>(
 /// layout [`channels_last`](Layout::channels_last).
 #[doc(alias = "transpose", alias = "permute", alias = "contiguous", alias = "cast")]
 pub fn copy(stream: &Stream, from: &Tensor<'_>, to: &mut TensorMut<'_>) -> Result<()> {
-    let dtype = from.layout.dtype();
-    if dtype != to.layout.dtype() {
+    let dtype = from.layout().dtype();
+    if dtype != to.layout().dtype() {
         return run(stream, Formula::identity(Some(dtype)), &[Some(from)], &[], to);
     }
-    let (from_bits, to_bits) = (as_bits(&from.layout)?, as_bits(&to.layout)?);
-    let from = Tensor::new(&from.memory, from_bits)?;
-    let to = &mut TensorMut::new(&mut to.memory, to_bits)?;
+    let (from_bits, to_bits) = (as_bits(from.layout())?, as_bits(to.layout())?);
+    let from = Tensor::new(from.memory(), from_bits)?;
+    let to = &mut TensorMut::new(to.memory_mut(), to_bits)?;
     run(stream, Formula::identity(Some(to_bits.dtype())), &[Some(&from)], &[], to)
 }
 
@@ -60,6 +66,18 @@ pub(crate) fn bits_of(dtype: DType) -> DType {
 
 fn as_bits(layout: &Layout) -> Result<Layout> {
     Layout::strided(bits_of(layout.dtype()), layout.shape(), layout.strides())
+}
+
+fn check_conversions(device: &Device, members: &[Member]) -> Result<()> {
+    let mut dtypes = members.iter().map(|member| member.place.dtype());
+    let generation = device.properties().compute_capability;
+    match dtypes.find(|dtype| matches!(dtype, DType::F8E4M3 | DType::F8E5M2)) {
+        Some(dtype) if generation < ComputeCapability::new(8, 9) => Err(error!(
+            Unsupported,
+            "{dtype} needs compute capability 8.9, and {device} has {generation}; use f16 or bf16"
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// An input of `None` is the output.
@@ -74,18 +92,20 @@ fn run(
     let mut members = SmallVec::<[_; 4]>::from_elem(own, 1 + inputs.len());
     for (member, input) in members[1..].iter_mut().zip(inputs) {
         if let Some(input) = input {
-            let layout = broadcast(&input.layout, &output.layout)?;
-            *member = Member { place: Place::new(layout, input.memory.as_raw()), is_output: false };
+            let layout = input.layout().broadcast(output.layout().shape())?;
+            *member =
+                Member { place: Place::new(layout, input.memory().as_raw()), is_output: false };
         }
     }
-    internal::check_device(stream, output.memory.device())?;
-    if output.layout.extent() == 0 {
+    internal::check_device(stream, output.memory().device())?;
+    if output.layout().extent() == 0 {
         return Ok(());
     }
+    check_conversions(&stream.device(), &members)?;
     let Plan { kernel, grid, geometry } = plan::plan(formula, &members);
     let kernel = kernel.kernel(&stream.device())?;
 
-    let (mut arguments, own_address) = (ArgumentList::new(), output.memory.as_raw());
+    let (mut arguments, own_address) = (ArgumentList::new(), output.memory().as_raw());
     let push_walk = |arguments: &mut ArgumentList<'_>, operand: usize| {
         match &geometry {
             Geometry::Flat(_, walks) => arguments.push(ByValue(walks[operand])),
@@ -96,10 +116,10 @@ fn run(
         Geometry::Flat(extent, _) => arguments.push(ByValue(*extent)),
         Geometry::Tiled(extent, _) => arguments.push(ByValue(**extent)),
     };
-    push_walk(arguments.push(&mut output.memory), 0);
+    push_walk(arguments.push(output.memory_mut()), 0);
     for (place, input) in inputs.iter().enumerate() {
         match input {
-            Some(input) => arguments.push(&input.memory),
+            Some(input) => arguments.push(input.memory()),
             None => arguments.push(own_address),
         };
         push_walk(&mut arguments, 1 + place);

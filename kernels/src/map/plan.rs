@@ -1,6 +1,6 @@
 //! Chooses the kernel and the launch for a map.
 
-use cutwater_core::{Grid, Layout, Result, error};
+use cutwater_core::Grid;
 use smallvec::SmallVec;
 
 use super::{
@@ -8,7 +8,7 @@ use super::{
     formula::Formula,
 };
 use crate::{
-    tensor::Place,
+    tensor::{Place, fastest_first},
     variant::grid,
     walk::{Index, PACK_BYTES, Walk, alignment},
 };
@@ -48,26 +48,6 @@ pub(crate) enum Geometry {
     Tiled(Box<[u64; 34]>, Vec<[u64; 18]>),
 }
 
-/// `input` with the shape of `output`, by NumPy's rules.
-pub(crate) fn broadcast(input: &Layout, output: &Layout) -> Result<Layout> {
-    let (own, shape) = (input.shape(), output.shape());
-    if own == shape {
-        return Ok(*input);
-    }
-    let fits = |(&own, &size): (&usize, &usize)| own == size || own == 1;
-    if own.len() > shape.len() || !own.iter().rev().zip(shape.iter().rev()).all(fits) {
-        return Err(error!(
-            InvalidArgument,
-            "an input of shape {own:?} does not broadcast to the output's {shape:?}; counting from \
-             the last axis, give each the output's size or 1"
-        ));
-    }
-    let kept =
-        own.iter().zip(input.strides()).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
-    let strides: SmallVec<[_; 8]> = (own.len()..shape.len()).map(|_| 0).chain(kept).collect();
-    Layout::strided(input.dtype(), shape, &strides)
-}
-
 /// A size, and the axis whose strides it has.
 type Merged = (usize, usize);
 
@@ -85,10 +65,8 @@ struct Problem<'a> {
 pub(crate) fn plan(formula: Formula, members: &[Member]) -> Plan {
     let output = &members[0].place;
     let shape = output.layout.shape();
-    let mut order: SmallVec<[_; 8]> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
-    order.sort_unstable_by_key(|&axis| output.stride(axis));
     let mut axes = SmallVec::<[Merged; 8]>::new();
-    for axis in order {
+    for axis in fastest_first(&output.layout) {
         let follows = |(size, inner): Merged| {
             members.iter().all(|it| it.place.stride(axis) == size * it.place.stride(inner))
         };
@@ -262,8 +240,7 @@ struct Tiling {
 
 #[cfg(test)]
 mod tests {
-    use cutwater_core::{DType, DType::*, ErrorKind::InvalidArgument};
-    use cutwater_testing::assert_refused;
+    use cutwater_core::{DType, DType::*, Layout};
 
     use super::{Reach::*, *};
 
@@ -311,18 +288,5 @@ mod tests {
         assert_eq!(tiling(1000, 1001), Some(([128, 128], 8)));
         assert_eq!(tiling(3, 50_176), Some(([4096, 4], 0)));
         assert_eq!(tiling(8, 8), None);
-    }
-
-    #[test]
-    fn broadcasting_follows_numpy() {
-        let strides = |from: &[usize]| {
-            let [from, to] =
-                [from, &[2, 3, 4]].map(|shape| Layout::contiguous(F32, shape).unwrap());
-            broadcast(&from, &to).map(|layout| layout.strides().to_vec())
-        };
-        assert_eq!(strides(&[3, 1]).unwrap(), [0, 1, 0]);
-        assert_eq!(strides(&[]).unwrap(), [0, 0, 0]);
-        assert_refused(strides(&[3]), InvalidArgument, &["[3]", "[2, 3, 4]"]);
-        assert_refused(strides(&[1, 2, 3, 4]), InvalidArgument, &["broadcast"]);
     }
 }

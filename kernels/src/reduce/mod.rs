@@ -3,13 +3,13 @@
 
 pub(crate) mod plan;
 
-use cutwater_core::{DType, Layout, Result, Slice, Stream, error, internal};
+use cutwater_core::{DType, Layout, Result, Slice, Stream, Tensor, TensorMut, error, internal};
 use plan::Pass;
 use smallvec::SmallVec;
 
 use crate::{
-    Expr, Tensor, TensorMut, map,
-    tensor::{check_float, contiguous, count},
+    Expr, map,
+    tensor::{Placed, Temporary, check_float, contiguous, count},
     variant::Variant,
     walk::{Axis, Walk},
 };
@@ -57,9 +57,9 @@ pub fn reduce(
     input: &Tensor<'_>,
     output: &mut TensorMut<'_>,
 ) -> Result<()> {
-    let len = reduced_len(reduction, &input.layout, &output.layout)?;
-    internal::check_device(stream, output.memory.device())?;
-    if output.layout.extent() == 0 {
+    let len = reduced_len(reduction, input.layout(), output.layout())?;
+    internal::check_device(stream, output.memory().device())?;
+    if output.layout().extent() == 0 {
         return Ok(());
     } else if len == 0 {
         let nothing = if reduction == Reduction::Sum { 0.0 } else { f32::NAN };
@@ -69,21 +69,21 @@ pub fn reduce(
     let axes = plan::reduced_axes(reduction, &from, &to);
     let reduced = Walk::of(&from, axes.iter().copied());
     if reduced.rank() > 1 {
-        let together = input.rearranged(stream, with_axes_last(&input.layout, &axes)?)?;
+        let together = Temporary::copy_of(stream, input, with_axes_last(input.layout(), &axes)?)?;
         return reduce(stream, reduction, &together.tensor()?, output);
     }
 
     let (first, second) = plan::plan(reduction, &from, reduced.inner(), &to);
     let Some(second) = second else {
         // SAFETY: the pass was planned for these tensors, and has one split.
-        return unsafe { launch(stream, &first, len, &input.memory, None, &mut output.memory) };
+        return unsafe { launch(stream, &first, len, input.memory(), None, output.memory_mut()) };
     };
     let mut partials = stream.alloc::<u8>(first.partial_bytes())?;
     // SAFETY: the passes were planned for these tensors, and the second, which has one split, reads
     // the partials that the first writes.
     unsafe {
-        launch(stream, &first, len, &input.memory, Some(&mut partials), &mut output.memory)?;
-        launch(stream, &second, len, &partials, None, &mut output.memory)
+        launch(stream, &first, len, input.memory(), Some(&mut partials), output.memory_mut())?;
+        launch(stream, &second, len, &partials, None, output.memory_mut())
     }
 }
 

@@ -5,13 +5,15 @@ pub(crate) mod plan;
 
 use std::sync::OnceLock;
 
-use cutwater_core::{ArgumentList, Device, Layout, Result, Stream, error, internal};
+use cutwater_core::{
+    ArgumentList, Device, Layout, Result, Stream, Tensor, TensorMut, error, internal,
+};
 use cutwater_nvrtc::Target;
 use plan::{Hardware, Plan, Problem, Statistic};
 
 use crate::{
-    Tensor, TensorMut, copy,
-    tensor::{Temporary, check_float, check_shape, contiguous},
+    copy,
+    tensor::{Placed, Temporary, check_float, check_shape, contiguous, write_through},
     variant::Variant,
 };
 
@@ -31,7 +33,7 @@ pub fn log_softmax(stream: &Stream, input: &Tensor<'_>, output: &mut TensorMut<'
 /// LayerNorm or RMSNorm along the last axis. Each tensor is f32, f16 or bf16.
 ///
 /// ```no_run
-/// # use cutwater_kernels::{Norm, Tensor, TensorMut};
+/// # use {cutwater_core::{Tensor, TensorMut}, cutwater_kernels::Norm};
 /// # fn f(stream: &cutwater_core::Stream, x: Tensor, w: Tensor, mut y: TensorMut) -> cutwater_core::Result<()> {
 /// Norm::rms(1e-6).weight(&w).run(stream, &x, &mut y)
 /// # }
@@ -117,15 +119,15 @@ impl<'a> Norm<'a> {
         residual: Residual<'_, '_>,
         output: &mut TensorMut<'_>,
     ) -> Result<()> {
-        self.check(&input.layout, residual.layout(), &output.layout)?;
-        internal::check_device(stream, output.memory.device())?;
-        if output.layout.extent() == 0 {
+        self.check(input.layout(), residual.layout(), output.layout())?;
+        internal::check_device(stream, output.memory().device())?;
+        if output.layout().extent() == 0 {
             return Ok(());
         }
         // The kernel takes dense rows only, so any other tensor goes through a copy.
         let dense = |tensor: Option<&Tensor<'_>>| {
-            let sparse = tensor.filter(|tensor| !has_dense_rows(&tensor.layout));
-            sparse.map(|it| it.rearranged(stream, contiguous(&it.layout)?)).transpose()
+            let sparse = tensor.filter(|tensor| !has_dense_rows(tensor.layout()));
+            sparse.map(|it| Temporary::copy_of(stream, it, contiguous(it.layout())?)).transpose()
         };
         if let Some(input) = dense(Some(input))? {
             return self.check_and_run(stream, &input.tensor()?, residual, output);
@@ -137,7 +139,7 @@ impl<'a> Norm<'a> {
         let mut dense_residual: Option<Temporary> = match &residual {
             Residual::Absent => None,
             Residual::Added(residual) => dense(Some(residual))?,
-            Residual::Updated(it) => dense(Some(&Tensor::new(&it.memory, it.layout)?))?,
+            Residual::Updated(it) => dense(Some(&it.as_tensor()))?,
         };
         match (residual, &mut dense_residual) {
             (Residual::Updated(residual), Some(dense)) => {
@@ -146,7 +148,7 @@ impl<'a> Norm<'a> {
             }
             (_, Some(dense)) => self.add_and_run(stream, input, &dense.tensor()?, output),
             (residual, None) => {
-                output.write_through(stream, has_dense_rows(&output.layout), |output| {
+                write_through(stream, output, has_dense_rows(output.layout()), |output| {
                     self.launch(stream, input, residual, output)
                 })
             }
@@ -165,8 +167,8 @@ impl<'a> Norm<'a> {
         check_shape("the output", output, input.shape())?;
         for (role, vector) in [("the weight", self.weight), ("the bias", self.bias)] {
             if let Some(vector) = vector {
-                check_float(role, &vector.layout)?;
-                check_shape(role, &vector.layout, &[row_len])?;
+                check_float(role, vector.layout())?;
+                check_shape(role, vector.layout(), &[row_len])?;
             }
         }
         match residual {
@@ -205,16 +207,16 @@ impl<'a> Norm<'a> {
             plan::plan(&problem, hardware(&device)?);
         let kernel = kernel.kernel(&device)?;
 
-        let row_len = input.layout.shape()[input.layout.shape().len() - 1];
+        let row_len = input.layout().shape()[input.layout().shape().len() - 1];
         let mut arguments = ArgumentList::new();
-        arguments.push(&mut output.memory).push(&input.memory);
+        arguments.push(output.memory_mut()).push(input.memory());
         match residual {
             Residual::Absent => arguments.push(0u64),
-            Residual::Added(residual) => arguments.push(&residual.memory),
-            Residual::Updated(residual) => arguments.push(&mut residual.memory),
+            Residual::Added(residual) => arguments.push(residual.memory()),
+            Residual::Updated(residual) => arguments.push(residual.memory_mut()),
         };
         for vector in [self.weight, self.bias] {
-            arguments.push(vector.map(|vector| &vector.memory));
+            arguments.push(vector.map(|vector| vector.memory()));
         }
         for walk in walks {
             arguments.push(walk.encode(index));
@@ -235,8 +237,8 @@ impl Residual<'_, '_> {
     fn layout(&self) -> Option<&Layout> {
         match self {
             Self::Absent => None,
-            Self::Added(residual) => Some(&residual.layout),
-            Self::Updated(residual) => Some(&residual.layout),
+            Self::Added(residual) => Some(residual.layout()),
+            Self::Updated(residual) => Some(residual.layout()),
         }
     }
 }

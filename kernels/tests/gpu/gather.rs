@@ -5,7 +5,7 @@ use cutwater_kernels::gather;
 use cutwater_testing::{Outcome, assert_refused};
 use rand::RngExt;
 
-use crate::sample::{Cases, Sample, tensor};
+use cutwater_testing::sample::{Cases, Sample, tensor};
 
 pub(crate) fn random_layouts_agree() -> Outcome {
     let mut cases = Cases::new(0)?;
@@ -17,7 +17,7 @@ pub(crate) fn random_layouts_agree() -> Outcome {
         let (table, layout) = (cases.any(dtype, &[rows, width])?, cases.layout(key, &shape)?);
         // The first would be row 0 if it were cut to 32 bits.
         let outside = [4294967296.0, -1.0, rows as f64, -9e18, 9e18];
-        let rng = &mut cases.rng;
+        let rng = &mut cases.choices.rng;
         let index =
             |i: usize| if i % 3 == 1 { outside[i % 5] } else { rng.random_range(0..=rows) as f64 };
         let indices = Sample::new(&cases.stream, layout, 1, index)?;

@@ -1,9 +1,7 @@
 //! Tensors of more than 2³² elements, checked at their far end.
 
-use cutwater_core::{DType::*, Device, Layout, Slice, bf16};
-use cutwater_kernels::{
-    Expr, Generator, Reduction, Tensor, TensorMut, copy, gather, map, reduce, softmax,
-};
+use cutwater_core::{DType::*, Device, Layout, Slice, Tensor, TensorMut, bf16};
+use cutwater_kernels::{Expr, Generator, Reduction, copy, gather, map, reduce, softmax};
 use cutwater_testing::{Outcome, reference::RowOperation};
 
 const ROWS: usize = (1 << 20) + 8;
@@ -33,7 +31,7 @@ pub(crate) fn every_kernel_reaches_past_32_bit_indices() -> Outcome {
     let first_row = Tensor::new(&x, Layout::contiguous(BF16, &[WIDTH])?)?;
     map(
         &stream,
-        input.load::<f32>() + first_row.load() + Expr::previous(),
+        Expr::<f32>::load(&input) + Expr::load(&first_row) + Expr::previous(),
         &mut TensorMut::new(&mut y, layout)?,
     )?;
     let terms = row.iter().zip(read(&x, 0, WIDTH)?);

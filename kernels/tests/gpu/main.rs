@@ -4,10 +4,10 @@ mod add;
 mod gather;
 mod large;
 mod maps;
+mod pooling;
 mod random;
 mod reductions;
 mod rows;
-mod sample;
 
 use std::process::ExitCode;
 
@@ -53,6 +53,11 @@ fn main() -> ExitCode {
         rows::what_does_not_fit_is_refused,
         gather::random_layouts_agree,
         gather::what_does_not_fit_is_refused,
+        pooling::random_windows_agree::<1>,
+        pooling::random_windows_agree::<2>,
+        pooling::random_windows_agree::<3>,
+        pooling::gradients_agree_with_finite_differences,
+        pooling::special_values_and_refusals,
         random::philox_gives_its_published_answers,
         random::draws_follow_the_documented_rule,
         random::draws_have_their_moments,
@@ -62,5 +67,9 @@ fn main() -> ExitCode {
     Suite::from_args()
         .needing(&[Need::Gpu], from_ptx_too)
         .needing(&[Need::Gpu, Need::Library(Library::Nvrtc)], specialised)
+        .needing(
+            &[Need::Gpu, Need::Library(Library::Nvrtc), Need::Hopper],
+            tests![maps::fp8_rounds_to_the_nearest_finite_value],
+        )
         .run()
 }

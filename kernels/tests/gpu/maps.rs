@@ -1,11 +1,14 @@
 //! Maps and copies.
 
-use cutwater_core::{DType, DType::*, ErrorKind::*, Layout, Result, Scalar, Stream, bf16, f16};
-use cutwater_kernels::{Expr, Float, Number, Tensor, TensorMut, Value, copy, map};
+use cutwater_core::{
+    DType, DType::*, ErrorKind::*, Layout, Result, Scalar, Stream, Tensor, TensorMut, bf16, f16,
+};
+use cutwater_kernels::{Expr, Float, Number, Value, copy, map};
 use cutwater_testing::{Outcome, assert_refused};
 use rand::RngExt;
 
-use crate::sample::{Cases, FLOATS, broadcast, round_to, tensor};
+use cutwater_testing::round_to;
+use cutwater_testing::sample::{Cases, FLOATS, broadcast, tensor};
 
 const ALL_TYPES: [DType; 12] = [F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64];
 
@@ -22,7 +25,7 @@ pub(crate) fn random_layouts_agree<const SEED: u64>() -> Outcome {
         let (a, b, mut y, factor) = (a?, b?, y?, cases.rng.random_range(-1f32..1.0));
         map(
             &cases.stream,
-            tensor!(a).load::<f32>() * factor + tensor!(b).load() - Expr::previous(),
+            Expr::<f32>::load(tensor!(a)) * factor + Expr::load(tensor!(b)) - Expr::previous(),
             tensor!(mut y),
         )?;
         let from_b = broadcast(&smaller, &shape);
@@ -89,7 +92,9 @@ fn evaluate<T: Number, V: Value, U: Scalar>(
     input: &[T],
     build: impl Fn(Expr<'_, T>) -> Expr<'_, V>,
 ) -> Result<Vec<U>> {
-    evaluate_into(stream, input, T::DTYPE, U::DTYPE, |from, to| map(stream, build(from.load()), to))
+    evaluate_into(stream, input, T::DTYPE, U::DTYPE, |from, to| {
+        map(stream, build(Expr::load(from)), to)
+    })
 }
 
 /// By its series, in which all terms are positive.
@@ -159,7 +164,7 @@ pub(crate) fn functions_agree_with_f64<T: Float + From<f32>>() -> Outcome {
     let unit = if T::DTYPE == F32 { f32::EPSILON.into() } else { 32.0 * f64::EPSILON };
     for (place, (build, exact)) in functions.into_iter().enumerate() {
         let mut y = cases.of(T::DTYPE, &[values.len()], &[123.0])?;
-        map(&cases.stream, build(tensor!(x).load()), tensor!(mut y))?;
+        map(&cases.stream, build(Expr::load(tensor!(x))), tensor!(mut y))?;
         let expected =
             |i: usize| (exact(x.values[i]), 4.0 * unit * exact(x.values[i]).abs().max(1.0));
         y.check(&cases.stream, &format!("function {place}"), expected)?;
@@ -238,7 +243,7 @@ pub(crate) fn the_largest_expression_runs() -> Outcome {
     let (x, mut y) = (cases.random(across, 0)?, cases.of(F64, &[50, 40], &[0.0])?);
     let tensors = (0..17).map(|_| Tensor::new(&x.memory, across)).collect::<Result<Vec<_>>>()?;
     let sum = |count: usize| {
-        let loads = tensors[..count].iter().map(Tensor::load::<f64>).reduce(|a, b| a + b).unwrap();
+        let loads = tensors[..count].iter().map(Expr::<f64>::load).reduce(|a, b| a + b).unwrap();
         (0..128).fold(loads, |sum, _| sum + 1.0)
     };
     map(&cases.stream, sum(16), tensor!(mut y))?;
@@ -265,6 +270,23 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
         copy(&cases.stream, tensor!(x), tensor!(mut empty))?;
         map(&cases.stream, Expr::from(5), tensor!(mut single))?;
         assert_eq!(single.read(&cases.stream)?, [5.0]);
+    }
+    Ok(())
+}
+
+pub(crate) fn fp8_rounds_to_the_nearest_finite_value() -> Outcome {
+    let mut cases = Cases::new(0)?;
+    // Every bf16, which holds every 8-bit value and every tie between two.
+    let all: Vec<_> = (0..=u16::MAX).map(|bits| bf16::from_bits(bits).to_f64()).collect();
+    let wide = cases.of(DType::BF16, &[256, 256], &all)?;
+    for dtype in [DType::F8E4M3, DType::F8E5M2].repeat(4) {
+        let (mut narrow, mut back) =
+            (cases.any(dtype, &[256, 256])?, cases.any(DType::F32, &[256, 256])?);
+        copy(&cases.stream, tensor!(wide), tensor!(mut narrow))?;
+        copy(&cases.stream, tensor!(narrow), tensor!(mut back))?;
+        back.check(&cases.stream, "fp8", |number| {
+            (cutwater_testing::round_to(dtype, all[number]), 0.0)
+        })?;
     }
     Ok(())
 }

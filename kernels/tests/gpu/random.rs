@@ -6,7 +6,8 @@ use cutwater_kernels::Generator;
 use cutwater_nvrtc::Program;
 use cutwater_testing::Outcome;
 
-use crate::sample::{Cases, FLOATS, round_to, tensor};
+use cutwater_testing::round_to;
+use cutwater_testing::sample::{Cases, FLOATS, tensor};
 
 /// The words for each counter, low half and high half, and key.
 fn philox(stream: &Stream, inputs: &[[u64; 3]]) -> Result<Vec<u32>> {

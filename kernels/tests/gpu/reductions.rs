@@ -4,7 +4,7 @@ use cutwater_core::{DType::*, Layout};
 use cutwater_kernels::{Reduction, Reduction::*, reduce};
 use cutwater_testing::Outcome;
 
-use crate::sample::{Cases, FLOATS, Sample, broadcast, tensor};
+use cutwater_testing::sample::{Cases, FLOATS, Sample, broadcast, tensor};
 
 const ALL: [Reduction; 5] = [Sum, Mean, Max, Min, ArgMax];
 

@@ -1,11 +1,12 @@
 //! Softmax and the norms.
 
-use cutwater_core::{DType, DType::*, ErrorKind::*, Layout};
-use cutwater_kernels::{Norm, Tensor, log_softmax, softmax};
+use cutwater_core::{DType, DType::*, ErrorKind::*, Layout, Tensor};
+use cutwater_kernels::{Norm, log_softmax, softmax};
 use cutwater_testing::{Outcome, assert_refused, reference::RowOperation};
 use rand::RngExt;
 
-use crate::sample::{Cases, FLOATS, Sample, round_to, tensor};
+use cutwater_testing::round_to;
+use cutwater_testing::sample::{Cases, FLOATS, Sample, tensor};
 
 const EPSILON: f32 = 1e-5;
 const ALL: [RowOperation; 4] = [

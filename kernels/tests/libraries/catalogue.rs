@@ -10,6 +10,8 @@ use crate::{
         formula::{Applied, Formula},
         plan::{self, Member},
     },
+    pad,
+    pool::{self, plan::Pass},
     random::RandomKernel,
     reduce::{self, Reduction::*},
     rows::{
@@ -19,6 +21,7 @@ use crate::{
     tensor::Place,
     variant::Variant,
     walk::Walk,
+    window::Slide,
 };
 
 const HUGE: usize = 1 << 20;
@@ -36,10 +39,17 @@ fn named(variant: &impl Variant) -> (String, Program) {
 }
 
 pub(crate) fn programs(has_clusters: bool) -> Result<Vec<(String, Program)>> {
-    let mut all = [maps()?, reductions()?, rows(has_clusters)?].concat();
+    let mut all = [maps(has_clusters)?, reductions()?, rows(has_clusters)?, poolings()?].concat();
     for (dtype, key, rows, width) in [(BF16, I64, 9, 64), (U8, U32, HUGE, 4099)] {
         let places = [dense(dtype, &[rows, width])?, dense(key, &[5])?, dense(dtype, &[5, width])?];
         all.push(named(&gather::plan(&places[0], &places[1], &places[2]).kernel));
+    }
+    for (dtype, from, to) in
+        [(F16, [HUGE, 9, 3], [HUGE, 10, 4]), (F8E4M3, [HUGE, 3, 999], [HUGE, 3, 1024])]
+    {
+        all.extend(
+            pad::plan(&dense(dtype, &from)?, &dense(dtype, &to)?).map(|it| named(&it.kernel)),
+        );
     }
     for (dtype, is_normal, align) in [(F32, true, 4), (F16, false, 1), (BF16, false, 8)] {
         all.push(named(&RandomKernel { dtype, is_normal, align }));
@@ -64,13 +74,13 @@ fn formula<T: Value>(expression: Expr<'_, T>) -> Result<Formula> {
     Ok(Applied::new(&expression.node)?.formula)
 }
 
-fn maps() -> Result<Vec<(String, Program)>> {
+fn maps(has_fp8: bool) -> Result<Vec<(String, Program)>> {
     let integers =
         arithmetic(arithmetic(arithmetic(Expr::<i8>::previous()).cast::<u32>()).cast::<i64>());
     let halves = analysis(Expr::<f16>::previous()).cast::<bf16>().cast::<u64>();
     let copy = || Formula::identity(Some(F32));
     let gaps = |dtype| strided(dtype, &[9], &[2]);
-    let problems = [
+    let mut problems = vec![
         (formula(integers)?, vec![gaps(I8)?, gaps(F64)?]),
         (formula(halves)?, vec![gaps(F16)?, gaps(F16)?]),
         (formula(analysis(Expr::<f64>::previous()))?, vec![gaps(F64)?, gaps(U8)?]),
@@ -82,6 +92,10 @@ fn maps() -> Result<Vec<(String, Program)>> {
         (copy(), vec![dense(F16, &[255, 255])?, strided(F16, &[255, 255], &[1, 255])?]),
         (copy(), vec![dense(F32, &[HUGE, 3, 999])?, strided(U8, &[HUGE, 3, 999], &[2997, 1, 3])?]),
     ];
+    for [to, from] in [[F8E4M3, F8E5M2], [F8E5M2, F8E4M3]].into_iter().filter(|_| has_fp8) {
+        problems
+            .push((Formula::identity(Some(from)), vec![dense(to, &[99])?, dense(from, &[99])?]));
+    }
     let program = |(formula, places): (Formula, Vec<Place>)| {
         let member = |(i, place)| Member { place, is_output: i == 0 };
         let members: Vec<_> = places.into_iter().enumerate().map(member).collect();
@@ -129,6 +143,29 @@ fn rows(has_clusters: bool) -> Result<Vec<(String, Program)>> {
             bias: (statistic == LayerNorm).then_some(vector),
         };
         programs.push(named(&rows::plan::plan(&problem, hardware).kernel));
+    }
+    Ok(programs)
+}
+
+fn poolings() -> Result<Vec<(String, Program)>> {
+    let mut programs = Vec::new();
+    for (pass, dtype, taps, dilation) in [
+        (Pass::Max, F16, 3, 1),
+        (Pass::Average, F32, 20, 2),
+        (Pass::Winner, BF16, 20, 1),
+        (Pass::Award, F16, 3, 1),
+        (Pass::Share, F32, 3, 2),
+    ] {
+        let place = |dtype| {
+            Layout::channels_last(dtype, &[9, 16, 99, 99]).map(|layout| Place { layout, start: 0 })
+        };
+        let (images, slide) =
+            (place(dtype)?, Slide { taps, dilation, stride: 2, before: 1, after: 1 });
+        let (input, output) = (images.layout, images.layout);
+        let problem =
+            pool::plan::Problem { slides: vec![slide; 2], counts_padding: false, input, output };
+        programs
+            .push(named(&problem.plan(pass, [images, place(problem.winner())?], &images).kernel));
     }
     Ok(programs)
 }

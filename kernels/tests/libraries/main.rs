@@ -12,6 +12,10 @@
 mod gather;
 #[path = "../../src/map/mod.rs"]
 mod map;
+#[path = "../../src/pad.rs"]
+mod pad;
+#[path = "../../src/pool/mod.rs"]
+mod pool;
 #[path = "../../src/random.rs"]
 mod random;
 #[path = "../../src/reduce/mod.rs"]
@@ -24,6 +28,8 @@ mod tensor;
 mod variant;
 #[path = "../../src/walk.rs"]
 mod walk;
+#[path = "../../src/window.rs"]
+mod window;
 
 mod catalogue;
 
@@ -33,7 +39,6 @@ use cutwater_core::ComputeCapability;
 use cutwater_nvrtc::{Cache, Program, Target};
 use cutwater_testing::{Library, Need, Outcome, Suite, tests};
 use map::{Expr, copy, map};
-use tensor::{Tensor, TensorMut};
 
 fn main() -> ExitCode {
     let tests = tests![

@@ -4,13 +4,11 @@ mod entry;
 mod fields;
 mod inputs;
 mod key;
-mod location;
-mod private;
 mod store;
 
 use std::path::PathBuf;
 
-use cutwater_core::Result;
+use cutwater_core::{Result, internal::user_files};
 
 use crate::{Compiled, Program, Target, options::Options};
 pub(crate) use inputs::Inputs;
@@ -43,8 +41,12 @@ impl<'a> Slot<'a> {
         program: &'a Program,
         options: &Options,
     ) -> Result<Option<Self>> {
-        let folder = location::folder(cache)?.filter(|_| options.allow_caching());
-        Ok(folder.and_then(|folder| {
+        let folder = match cache {
+            Cache::User => user_files::folder()?,
+            Cache::Folder(folder) => Some(folder.clone()),
+            Cache::Off => None,
+        };
+        Ok(folder.filter(|_| options.allow_caching()).and_then(|folder| {
             let key = key::of(program, options)?;
             Some(Self { program: &program.name, path: store::path(&folder, &key), key })
         }))

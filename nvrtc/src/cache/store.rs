@@ -9,7 +9,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{fields::digest, private};
+use cutwater_core::internal::user_files::private;
+
+use super::fields::digest;
 
 /// The first digit of an entry's name picks one of 16 shelves, so that a write lists only that one.
 const SHELF_BYTES: u64 = 64 << 20;

@@ -1,52 +1,92 @@
 //! Tensors of any type and layout, with their values on the host as f64.
+#![expect(missing_docs, reason = "the names say it")]
 
-use cutwater_core::{Buffer, DType, Device, Layout, Result, Stream, bf16, f16};
+use cutwater_core::{Buffer, DType, Device, Layout, Result, Stream, View};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
-pub(crate) const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+use crate::{
+    Expected, HostTensor,
+    host::{decode, encode},
+    some_indices,
+};
+
+pub const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 /// Fills all memory but the elements. In every float type it is a NaN.
 const POISON: u8 = 0xff;
 
-pub(crate) struct Sample {
-    pub(crate) layout: Layout,
+#[derive(Debug)]
+pub struct Sample {
+    pub layout: Layout,
     /// The first element's byte in `memory`.
-    pub(crate) start: usize,
-    pub(crate) memory: Buffer<u8>,
+    pub start: usize,
+    pub memory: Buffer<u8>,
     /// What it was made with, in row-major order.
-    pub(crate) values: Vec<f64>,
+    pub values: Vec<f64>,
+    /// The same, in its layout.
+    pub host: HostTensor,
 }
 
 /// A sample as a `&Tensor` or a `&mut TensorMut`, for one statement.
+#[macro_export]
 macro_rules! tensor {
     (mut $sample:expr) => {
-        &mut cutwater_kernels::TensorMut::new(
+        &mut $crate::core::TensorMut::new(
             &mut $sample.memory.slice_mut($sample.start..)?,
             $sample.layout,
         )?
     };
     ($sample:expr) => {
-        &cutwater_kernels::Tensor::new(&$sample.memory.slice($sample.start..)?, $sample.layout)?
+        &$crate::core::Tensor::new(&$sample.view()?, $sample.layout)?
     };
 }
-pub(crate) use tensor;
+pub use tensor;
 
-/// A stream, and the seeded choices of a test.
-pub(crate) struct Cases {
-    pub(crate) stream: Stream,
-    pub(crate) rng: StdRng,
+/// The seeded choices of a test.
+#[derive(Debug)]
+pub struct Choices {
+    pub rng: StdRng,
 }
 
-impl Cases {
-    pub(crate) fn new(seed: u64) -> Result<Self> {
-        Ok(Self { stream: Device::new(0)?.stream()?, rng: StdRng::seed_from_u64(seed) })
+/// A stream to make samples on. It dereferences to its [`Choices`].
+#[derive(Debug)]
+pub struct Cases {
+    pub stream: Stream,
+    pub choices: Choices,
+}
+
+impl std::ops::Deref for Cases {
+    type Target = Choices;
+
+    fn deref(&self) -> &Choices {
+        &self.choices
+    }
+}
+
+impl std::ops::DerefMut for Cases {
+    fn deref_mut(&mut self) -> &mut Choices {
+        &mut self.choices
+    }
+}
+
+impl Choices {
+    /// A number in `CUTWATER_TEST_SEED` gives every test other cases.
+    pub fn new(seed: u64) -> Self {
+        let text = std::env::var("CUTWATER_TEST_SEED").unwrap_or("0".into());
+        let round: u32 = text.trim().parse().expect("CUTWATER_TEST_SEED must be a whole number");
+        Self { rng: StdRng::seed_from_u64(seed + (u64::from(round) << 32)) }
     }
 
-    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    /// True once in `times`.
+    pub fn once_in(&mut self, times: u32) -> bool {
+        self.rng.random_ratio(1, times)
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.rng.random_range(0..choices.len())]
     }
 
     /// Up to four axes, with sizes on both sides of packs, warps and tiles.
-    pub(crate) fn shape(&mut self, most_elements: usize) -> Vec<usize> {
+    pub fn shape(&mut self, most_elements: usize) -> Vec<usize> {
         let sizes = [1, 2, 3, 7, 8, 16, 24, 33, 49, 64, 100, 128, 200, 257, 1000, 1024, 4099];
         loop {
             let shape: Vec<_> =
@@ -58,7 +98,7 @@ impl Cases {
     }
 
     /// Often contiguous, and otherwise with its axes shuffled, with gaps, or both.
-    pub(crate) fn layout(&mut self, dtype: DType, shape: &[usize]) -> Result<Layout> {
+    pub fn layout(&mut self, dtype: DType, shape: &[usize]) -> Result<Layout> {
         let mut order: Vec<_> = (0..shape.len()).rev().collect();
         if self.rng.random_bool(0.35) {
             order.shuffle(&mut self.rng);
@@ -72,20 +112,26 @@ impl Cases {
         }
         Layout::strided(dtype, shape, &strides)
     }
+}
+
+impl Cases {
+    pub fn new(seed: u64) -> Result<Self> {
+        Ok(Self { stream: Device::new(0)?.stream()?, choices: Choices::new(seed) })
+    }
 
     /// Numbers from -4 to 4, in any layout and at any alignment.
-    pub(crate) fn any(&mut self, dtype: DType, shape: &[usize]) -> Result<Sample> {
+    pub fn any(&mut self, dtype: DType, shape: &[usize]) -> Result<Sample> {
         let (layout, skew) = (self.layout(dtype, shape)?, self.pick(&[0, 0, 0, 0, 1, 2, 5]));
         self.random(layout, skew)
     }
 
-    pub(crate) fn random(&mut self, layout: Layout, skew: usize) -> Result<Sample> {
-        let rng = &mut self.rng;
+    pub fn random(&mut self, layout: Layout, skew: usize) -> Result<Sample> {
+        let rng = &mut self.choices.rng;
         Sample::new(&self.stream, layout, skew, |_| rng.random_range(-4.0..4.0))
     }
 
     /// Contiguous and aligned, with these values over and over.
-    pub(crate) fn of(&self, dtype: DType, shape: &[usize], values: &[f64]) -> Result<Sample> {
+    pub fn of(&self, dtype: DType, shape: &[usize], values: &[f64]) -> Result<Sample> {
         Sample::new(&self.stream, Layout::contiguous(dtype, shape)?, 0, |i| {
             values[i % values.len()]
         })
@@ -95,7 +141,7 @@ impl Cases {
 impl Sample {
     /// It starts `skew` elements into its allocation and ends with it, so that a sanitizer sees any
     /// access past the end.
-    pub(crate) fn new(
+    pub fn new(
         stream: &Stream,
         layout: Layout,
         skew: usize,
@@ -110,11 +156,23 @@ impl Sample {
         };
         let values =
             offsets(layout.shape(), layout.strides()).into_iter().enumerate().map(put).collect();
-        Ok(Self { layout, start: skew * size, memory: stream.upload(&bytes)?, values })
+        let (start, memory) = (skew * size, stream.upload(&bytes)?);
+        let host = HostTensor { layout, bytes: bytes.split_off(start) };
+        Ok(Self { layout, start, memory, values, host })
+    }
+
+    /// An output that is all NaN, or 0 for integers, until it is written.
+    pub fn blank(stream: &Stream, layout: Layout, skew: usize) -> Result<Self> {
+        Self::new(stream, layout, skew, |_| f64::NAN)
+    }
+
+    /// Its memory, from the first element on.
+    pub fn view(&self) -> Result<View<'_, u8>> {
+        self.memory.slice(self.start..)
     }
 
     /// The values now. Panics if any memory but theirs was written.
-    pub(crate) fn read(&self, stream: &Stream) -> Result<Vec<f64>> {
+    pub fn read(&self, stream: &Stream) -> Result<Vec<f64>> {
         let (dtype, size) = (self.layout.dtype(), self.layout.dtype().size());
         let mut bytes = stream.download(&self.memory)?;
         let take = |offset: usize| {
@@ -131,28 +189,36 @@ impl Sample {
 
     /// Panics unless each value is its `expected` one within one rounding and the given slack.
     #[track_caller]
-    pub(crate) fn check(
+    pub fn check(
         &self,
         stream: &Stream,
         case: &str,
         expected: impl Fn(usize) -> (f64, f64),
     ) -> Result<()> {
-        let (half_gap, smallest) = match self.layout.dtype() {
-            DType::F16 => (2f64.powi(-11), 2f64.powi(-25)),
-            DType::BF16 => (2f64.powi(-8), f32::MIN_POSITIVE.into()),
-            DType::F32 => (2f64.powi(-24), f32::MIN_POSITIVE.into()),
-            _ => (0.0, 0.0),
-        };
         for (number, actual) in self.read(stream)?.into_iter().enumerate() {
-            let (exact, slack) = expected(number);
-            let rounded = round_to(self.layout.dtype(), exact);
-            let is_near = rounded.is_finite()
-                && (actual - exact).abs() <= half_gap * exact.abs() + smallest + slack;
-            let is_same = actual == rounded || actual.is_nan() && exact.is_nan();
-            assert!(
-                is_near || is_same,
-                "element {number} of {self} is {actual}, not {exact}: {case}"
-            );
+            let (value, slack) = expected(number);
+            let is_allowed = Expected { value, slack }.allows(self.layout.dtype(), actual);
+            assert!(is_allowed, "element {number} of {self} is {actual}, not {value}: {case}");
+        }
+        Ok(())
+    }
+
+    /// Panics if any value is NaN, or unless those at up to `count` indices are as `expected`.
+    #[track_caller]
+    pub fn check_some(
+        &self,
+        stream: &Stream,
+        case: &str,
+        count: usize,
+        expected: impl Fn(&[usize]) -> Expected,
+    ) -> Result<()> {
+        let (values, shape) = (self.read(stream)?, self.layout.shape());
+        assert!(!values.iter().any(|it| it.is_nan()), "part of {self} is NaN or unwritten: {case}");
+        for index in some_indices(shape, count) {
+            let number = index.iter().zip(shape).fold(0, |outer, (at, size)| outer * size + at);
+            let (actual, expected) = (values[number], expected(&index));
+            let is_allowed = expected.allows(self.layout.dtype(), actual);
+            assert!(is_allowed, "{index:?} of {self} is {actual}, not {expected:?}: {case}");
         }
         Ok(())
     }
@@ -165,46 +231,16 @@ impl std::fmt::Display for Sample {
 }
 
 /// Those of all the elements, in row-major order.
-pub(crate) fn offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
+pub fn offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
     shape.iter().zip(strides).fold(vec![0], |outer, (&size, &stride)| {
         outer.iter().flat_map(|&start| (0..size).map(move |i| start + i * stride)).collect()
     })
 }
 
 /// For each element of the shape `to`, the number of the one that `from` broadcasts there.
-pub(crate) fn broadcast(from: &[usize], to: &[usize]) -> Vec<usize> {
+pub fn broadcast(from: &[usize], to: &[usize]) -> Vec<usize> {
     let stride = |axis: usize| if from[axis] == 1 { 0 } else { from[axis + 1..].iter().product() };
     let strides: Vec<_> =
         (from.len()..to.len()).map(|_| 0).chain((0..from.len()).map(stride)).collect();
     offsets(to, &strides)
 }
-
-pub(crate) fn round_to(dtype: DType, value: f64) -> f64 {
-    let element = &mut [0; 8][..dtype.size()];
-    encode(dtype, value, element);
-    decode(dtype, element)
-}
-
-macro_rules! codecs {
-    ($($dtype:ident: $type:ty),*) => {
-        fn encode(dtype: DType, value: f64, element: &mut [u8]) {
-            match dtype {
-                DType::F16 => element.copy_from_slice(&f16::from_f32(value as f32).to_le_bytes()),
-                DType::BF16 => element.copy_from_slice(&bf16::from_f32(value as f32).to_le_bytes()),
-                $(DType::$dtype => element.copy_from_slice(&(value as $type).to_le_bytes()),)*
-                _ => unreachable!("{dtype}"),
-            }
-        }
-
-        fn decode(dtype: DType, element: &[u8]) -> f64 {
-            match dtype {
-                DType::F16 => f16::from_le_bytes([element[0], element[1]]).into(),
-                DType::BF16 => bf16::from_le_bytes([element[0], element[1]]).into(),
-                $(DType::$dtype => <$type>::from_le_bytes(element.try_into().unwrap()) as f64,)*
-                _ => unreachable!("{dtype}"),
-            }
-        }
-    };
-}
-
-codecs!(F32: f32, F64: f64, I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64);

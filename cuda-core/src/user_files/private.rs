@@ -32,7 +32,8 @@ fn ownership(_: &Metadata) -> (bool, bool) {
     (true, false)
 }
 
-pub(super) fn check(metadata: &Metadata) -> io::Result<()> {
+/// Refuses what another user could have written.
+pub fn check(metadata: &Metadata) -> io::Result<()> {
     match ownership(metadata) {
         (true, false) => Ok(()),
         (true, true) => Err(io::Error::other("other users can write there")),
@@ -47,7 +48,8 @@ pub(super) fn is_anothers(path: &Path) -> bool {
     nearest.is_some_and(|it| ownership(&it) == (false, false))
 }
 
-pub(super) fn create_folder(path: &Path) -> io::Result<()> {
+/// Makes a folder for this user alone, or checks the one that is there.
+pub fn create_folder(path: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     builder.mode(0o700);
@@ -56,7 +58,7 @@ pub(super) fn create_folder(path: &Path) -> io::Result<()> {
 }
 
 /// Options that follow no link, wait for no pipe, and create files for this user alone.
-pub(super) fn file() -> OpenOptions {
+pub fn file() -> OpenOptions {
     #[cfg_attr(not(unix), allow(unused_mut))]
     let mut options = OpenOptions::new();
     #[cfg(unix)]

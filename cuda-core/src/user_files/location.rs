@@ -6,19 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cutwater_core::{Result, error};
-
-use super::{Cache, private};
+use super::private;
+use crate::{Result, error};
 
 const VARIABLE: &str = "CUTWATER_CACHE";
 
 /// `None` if the cache is off, or the user has no home.
-pub(super) fn folder(cache: &Cache) -> Result<Option<PathBuf>> {
-    match cache {
-        Cache::Folder(folder) => Ok(Some(folder.clone())),
-        Cache::User if !private::is_privileged() => from_environment(|name| env::var_os(name)),
-        Cache::User | Cache::Off => Ok(None),
-    }
+pub fn folder() -> Result<Option<PathBuf>> {
+    if private::is_privileged() { Ok(None) } else { from_environment(|name| env::var_os(name)) }
 }
 
 fn from_environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Option<PathBuf>> {

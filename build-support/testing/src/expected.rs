@@ -1,0 +1,127 @@
+//! How near a result must be.
+
+use cutwater_core::{Activation, DType};
+
+use crate::round_to;
+
+/// The exact value of a result, and how far arithmetic may take it before its last rounding.
+#[derive(Clone, Copy, Debug)]
+pub struct Expected {
+    /// In f64.
+    pub value: f64,
+    /// An absolute error.
+    pub slack: f64,
+}
+
+/// A sum in f32.
+impl FromIterator<f64> for Expected {
+    fn from_iter<I: IntoIterator<Item = f64>>(terms: I) -> Self {
+        terms.into_iter().fold(Self { value: 0.0, slack: 0.0 }, Self::plus)
+    }
+}
+
+/// Half the gap above 1, and half the smallest gap.
+fn gaps(dtype: DType) -> (f64, f64) {
+    let (fraction, smallest) = match dtype {
+        DType::F8E5M2 => (2, -17),
+        DType::F8E4M3 => (3, -10),
+        DType::BF16 => (7, -126),
+        DType::F16 => (10, -25),
+        DType::F32 => (23, -126),
+        _ => return (0.0, 0.0),
+    };
+    (2f64.powi(-1 - fraction), 2f64.powi(smallest))
+}
+
+impl Expected {
+    /// The share of each term's magnitude that a sum in f32 may lose: 32 units in the last place.
+    /// TF32 or a 16-bit accumulator loses far more.
+    pub const F32_LOSS: f64 = 32.0 * f32::EPSILON as f64;
+
+    /// With one more term.
+    pub fn plus(self, term: f64) -> Self {
+        Self { value: self.value + term, slack: self.slack + Self::F32_LOSS * term.abs() }
+    }
+
+    /// Multiplied by an exact factor.
+    pub fn times(self, factor: f64) -> Self {
+        Self { value: self.value * factor, slack: self.slack * factor.abs() }
+    }
+
+    /// For a sum that may lose this share of its terms' magnitudes, in place of f32's.
+    pub fn losing(self, share: f64) -> Self {
+        Self { slack: self.slack * (share / Self::F32_LOSS), ..self }
+    }
+
+    /// After a rounding on the way.
+    pub fn rounded(self, dtype: DType) -> Self {
+        let (relative, smallest) = gaps(dtype);
+        Self { slack: self.slack + relative * (self.value.abs() + self.slack) + smallest, ..self }
+    }
+
+    /// After a function that ends a product or a convolution with an output of `dtype`. A smooth one
+    /// may see its argument rounded to that type, and for 16 bits or fewer may use an 11-bit `tanh`.
+    pub fn activated(self, activation: Option<Activation>, dtype: DType) -> Self {
+        let x = self.value;
+        let value = match activation {
+            None => return self,
+            Some(Activation::Relu) => return Self { value: x.max(0.0), ..self },
+            Some(Activation::Gelu) => x * normal_share_below(x),
+            Some(Activation::GeluTanh) => {
+                x / (1.0
+                    + (-(8.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3))).exp())
+            }
+            Some(_) => x / (1.0 + (-x).exp()),
+        };
+        let own =
+            [2f64.powi(-11), 2f64.powi(-11), Self::F32_LOSS, 1e-13][dtype.size().ilog2() as usize];
+        let argument = if dtype.size() == 1 { self } else { self.rounded(dtype) };
+        // None of them is steeper than this.
+        Self { value, slack: 1.13 * argument.slack + own * x.abs() }
+    }
+
+    /// Whether `actual` is within the slack and one rounding to `dtype`. Only NaN passes for NaN.
+    pub fn allows(self, dtype: DType, actual: f64) -> bool {
+        let nearest = round_to(dtype, self.value);
+        let is_near =
+            nearest.is_finite() && (actual - self.value).abs() <= self.rounded(dtype).slack;
+        is_near || actual == nearest || actual.is_nan() && self.value.is_nan()
+    }
+}
+
+/// The normal distribution's cumulative function, by a series whose terms all have one sign.
+fn normal_share_below(x: f64) -> f64 {
+    let x = x.clamp(-9.0, 9.0);
+    let terms = (1..300)
+        .scan(x, |term, n| Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1))));
+    0.5 + terms.sum::<f64>() * (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use cutwater_core::f16;
+
+    use super::*;
+    use crate::random;
+
+    #[test]
+    fn the_tolerance_tells_f32_from_lesser_arithmetic() {
+        let (a, b) = (random::<f32>(1, 64), random::<f32>(2, 64));
+        let pairs = || a.iter().zip(&b);
+        let expected: Expected = pairs().map(|(&a, &b)| f64::from(a) * f64::from(b)).collect();
+        let allows = |sum: f32| expected.allows(DType::F32, sum.into());
+        let ten_bits = |x: &f32| f16::from_f32(*x).to_f32();
+        assert!(allows(pairs().map(|(a, b)| a * b).sum()));
+        assert!(!allows(pairs().map(|(a, b)| ten_bits(a) * ten_bits(b)).sum()));
+        assert!(!allows(f32::NAN));
+    }
+
+    #[test]
+    fn the_activations_have_their_known_values() {
+        let at_one =
+            |function| Expected { value: 1.0, slack: 0.0 }.activated(Some(function), DType::F64);
+        assert!(at_one(Activation::Gelu).allows(DType::F64, 0.841_344_746_068_542_9));
+        assert!(at_one(Activation::GeluTanh).allows(DType::F64, 0.841_191_990_608_276_8));
+        assert!(at_one(Activation::Silu).allows(DType::F64, 0.731_058_578_630_004_9));
+    }
+}

@@ -1,0 +1,51 @@
+//! Products on a real GPU, against f64.
+
+mod case;
+mod plans;
+mod results;
+
+use std::{env, process::ExitCode};
+
+use cutwater_testing::{Library, Need, Suite, tests};
+
+fn main() -> ExitCode {
+    let mode = env::args_os().nth(1).unwrap_or_default();
+    if mode == "--tune" || mode == "--capture-tuned" {
+        plans::tune_in_this_process(mode != "--tune").unwrap();
+        return ExitCode::SUCCESS;
+    }
+    let plain = tests![
+        results::plain_products_need_no_kernels,
+        results::tf32_is_used_only_on_request,
+        plans::a_graph_outlasts_its_plan_in_the_cache,
+        plans::repeatable_products_give_the_same_bits,
+        plans::a_frameworks_own_stream_and_memory_work,
+    ];
+    let repacking = tests![
+        results::random_layouts_agree::<0>,
+        results::random_layouts_agree::<1>,
+        results::random_layouts_agree::<2>,
+        results::random_epilogues_agree::<0>,
+        results::random_epilogues_agree::<1>,
+        results::random_epilogues_agree::<2>,
+        results::random_epilogues_agree::<3>,
+        results::odd_sizes_agree_within_any_workspace,
+        results::empty_products_succeed,
+        plans::threads_and_captures_share_plans,
+        plans::a_winner_serves_later_processes,
+        plans::a_refused_call_names_its_operands,
+    ];
+    let eight_bits = tests![
+        results::random_fp8_products_agree::<0>,
+        results::random_fp8_products_agree::<1>,
+        results::random_fp8_products_agree::<2>,
+        results::large_8_bit_layers_agree,
+    ];
+    let needs =
+        [Need::Gpu, Need::Library(Library::CublasLt), Need::Library(Library::Nvrtc), Need::Hopper];
+    Suite::from_args()
+        .needing(&needs[..2], plain)
+        .needing(&needs[..3], repacking)
+        .needing(&needs, eight_bits)
+        .run()
+}

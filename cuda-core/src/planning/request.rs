@@ -1,0 +1,79 @@
+//! The key of a plan.
+
+use std::fmt;
+
+use super::{Call, Operation, Settings};
+use crate::{Layout, Slice};
+
+/// All that a plan may know of a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    pub layout: Layout,
+    /// A power of two that divides its address: 256, or at most 16.
+    pub alignment: usize,
+}
+
+impl Operand {
+    /// The alignment of a whole buffer. No library tells larger ones apart.
+    pub const FULL_ALIGNMENT: usize = 256;
+    /// What the tensor cores' loads need.
+    pub const WIDE_ALIGNMENT: usize = 16;
+
+    /// A tensor at the start of a buffer.
+    pub fn aligned(layout: Layout) -> Self {
+        Self { layout, alignment: Self::FULL_ALIGNMENT }
+    }
+
+    fn new(layout: &Layout, memory: &Slice<u8>) -> Self {
+        let alignment = match memory.as_raw() as usize % Self::FULL_ALIGNMENT {
+            0 => Self::FULL_ALIGNMENT,
+            skew => 1 << (skew | Self::WIDE_ALIGNMENT).trailing_zeros(),
+        };
+        Self { layout: *layout, alignment }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Request<O> {
+    pub operation: O,
+    pub settings: Settings,
+    pub inputs: Vec<Option<Operand>>,
+    pub outputs: Vec<Operand>,
+}
+
+impl<O: Operation> Request<O> {
+    pub(super) fn new(operation: O, settings: Settings, call: &Call<'_, '_, '_, O>) -> Self {
+        let inputs =
+            call.inputs.iter().map(|it| it.map(|it| Operand::new(it.layout(), it.memory())));
+        let outputs = call.outputs.iter().map(|it| Operand::new(it.layout(), it.memory()));
+        Self { operation, settings, inputs: inputs.collect(), outputs: outputs.collect() }
+    }
+
+    /// Its name among the tuning results. The workspace limit is no part of it: a winner that
+    /// needs more is not offered, and so is raced for again.
+    pub fn stored_name(&self) -> String {
+        let describe = |Operand { layout, alignment }: &Operand| {
+            let list = |numbers: &[usize]| {
+                numbers.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
+            };
+            let (shape, strides) = (list(layout.shape()), list(layout.strides()));
+            format!("{}[{shape}:{strides}]@{alignment}", layout.dtype())
+        };
+        let inputs = self.inputs.iter().enumerate();
+        let inputs =
+            inputs.filter_map(|(place, it)| Some(format!(" {place}={}", describe(&(*it)?))));
+        let outputs = self.outputs.iter().map(|output| format!(" out={}", describe(output)));
+        let tf32 = if self.settings.tf32 { " tf32" } else { "" };
+        format!("{}{tf32}{}", self.operation, inputs.chain(outputs).collect::<String>())
+    }
+}
+
+/// For people.
+impl<O: Operation> fmt::Display for Request<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let brief = |it: &Operand| format!("{} {:?}", it.layout.dtype(), it.layout.shape());
+        let inputs: Vec<_> = self.inputs.iter().flatten().map(brief).collect();
+        let outputs: Vec<_> = self.outputs.iter().map(brief).collect();
+        write!(f, "{} of {} into {}", self.operation, inputs.join(", "), outputs.join(", "))
+    }
+}

@@ -1,0 +1,116 @@
+//! Device memory that has been checked against a layout.
+
+use smallvec::SmallVec;
+
+use crate::{DType, Layout, Result, Scalar, Slice, View, ViewMut, error};
+
+/// Memory to read, and the layout of the elements in it.
+///
+/// ```no_run
+/// use cutwater_core::{DType, Device, Layout, Tensor};
+///
+/// let memory = Device::new(0)?.stream()?.zeros::<f32>(6)?;
+/// let matrix = Tensor::new(&memory, Layout::contiguous(DType::F32, &[2, 3])?)?;
+/// let transposed = Tensor::new(&memory, matrix.layout().permute(&[1, 0])?)?;
+/// # Ok::<(), cutwater_core::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Tensor<'a> {
+    layout: Layout,
+    memory: View<'a, u8>,
+}
+
+/// Memory to write, and the layout of the elements in it. Gaps between them are left alone.
+#[derive(Debug)]
+pub struct TensorMut<'a> {
+    layout: Layout,
+    memory: ViewMut<'a, u8>,
+}
+
+impl<'a> Tensor<'a> {
+    /// `memory` holds at least the layout's [`extent`](Layout::extent), as elements of its type or
+    /// as untyped bytes (`u8`).
+    pub fn new<T: Scalar>(memory: &'a Slice<T>, layout: Layout) -> Result<Self> {
+        check_holds("the tensor", &layout, memory)?;
+        Ok(Self { layout, memory: memory.cast()? })
+    }
+
+    /// Where the elements are.
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The memory that it was made from, as bytes.
+    #[inline]
+    pub fn memory(&self) -> &Slice<u8> {
+        &self.memory
+    }
+}
+
+impl<'a> TensorMut<'a> {
+    /// As [`Tensor::new`], and no two elements may share memory.
+    pub fn new<T: Scalar>(memory: &'a mut Slice<T>, layout: Layout) -> Result<Self> {
+        check_holds("the output", &layout, memory)?;
+        if !is_nested(&layout) {
+            return Err(error!(
+                InvalidArgument,
+                "the output is {layout}, so its elements may share memory; use larger strides"
+            ));
+        }
+        Ok(Self { layout, memory: memory.cast_mut()? })
+    }
+
+    /// Where the elements are.
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The memory that it was made from, as bytes.
+    #[inline]
+    pub fn memory(&self) -> &Slice<u8> {
+        &self.memory
+    }
+
+    /// The same, for writing.
+    #[inline]
+    pub fn memory_mut(&mut self) -> &mut Slice<u8> {
+        &mut self.memory
+    }
+
+    /// The same elements, as the input of another operation.
+    pub fn as_tensor(&self) -> Tensor<'_> {
+        Tensor { layout: self.layout, memory: self.memory.whole() }
+    }
+}
+
+pub(crate) fn check_holds<T: Scalar>(role: &str, layout: &Layout, memory: &Slice<T>) -> Result<()> {
+    let (dtype, size) = (layout.dtype(), layout.dtype().size());
+    let fault = if T::DTYPE != dtype && T::DTYPE != DType::U8 {
+        format!("its buffer holds {}; pass {dtype}, or untyped bytes as u8", T::DTYPE)
+    } else if memory.byte_len() / size < layout.extent() {
+        let (needed, held) = (layout.extent(), memory.byte_len() / size);
+        format!("that needs {needed} elements and its buffer holds {held}; pass a longer one")
+    } else if !memory.as_raw().is_multiple_of(size as u64) {
+        format!(
+            "its address {:#x} is not a multiple of {size}; slice at whole elements",
+            memory.as_raw()
+        )
+    } else {
+        return Ok(());
+    };
+    Err(error!(InvalidArgument, "{role} is {layout}, but {fault}"))
+}
+
+/// Whether each axis steps over all those with smaller strides, so that no two elements share
+/// memory.
+pub fn is_nested(layout: &Layout) -> bool {
+    let axes = layout.strides().iter().zip(layout.shape()).filter(|&(_, &size)| size > 1);
+    let mut axes: SmallVec<[_; 8]> = axes.collect();
+    axes.sort_unstable();
+    let reach = axes.iter().try_fold(0, |reach, &(&stride, &size)| {
+        (stride > reach).then(|| reach + (size - 1) * stride)
+    });
+    reach.is_some() || layout.extent() == 0
+}

@@ -1,0 +1,131 @@
+//! Describing and running scaled dot-product attention and its gradients.
+
+mod graphs;
+mod plan;
+mod problem;
+
+use cutwater_core::{
+    Layout, PlanOptions, Result, Stream, Tensor, TensorMut,
+    internal::planning::{self, Call},
+};
+use problem::{Attend, Pass};
+
+/// `softmax(scale × queries × keysᵀ) × values`, in one kernel that never stores the scores.
+///
+/// | Tensor | Shape |
+/// |---|---|
+/// | Queries | `[batch, heads, query length, width]` |
+/// | Keys | `[batch, key heads, key length, width]` |
+/// | Values | `[batch, key heads, key length, value width]` |
+/// | Output | `[batch, heads, query length, value width]` |
+///
+/// All are f16 or all bf16, with any strides, and widths are at most 256. With fewer key heads,
+/// each serves a group of neighbouring heads. It needs cuDNN 9.13 and compute capability 8.0.
+///
+/// ```no_run
+/// # use cutwater_core::{Stream, Tensor, TensorMut};
+/// # fn f(stream: &Stream, [q, k, v]: [Tensor; 3], mut output: TensorMut) -> cutwater_core::Result<()> {
+/// cutwater_cudnn::Attention::new().causal(true).run(stream, [&q, &k, &v], &mut output)
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[doc(alias = "sdpa", alias = "scaled_dot_product_attention", alias = "flash_attention")]
+#[must_use]
+pub struct Attention {
+    is_causal: bool,
+    scale: Option<f32>,
+    options: PlanOptions,
+}
+
+impl Attention {
+    /// Each query sees every key.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Hides from each query the keys that come after it. There may be more keys than queries, as
+    /// with a cache: the last query is level with the last key.
+    pub fn causal(self, is_causal: bool) -> Self {
+        Self { is_causal, ..self }
+    }
+
+    /// Sets the factor of the scores, which is otherwise 1 over the square root of the width. It
+    /// must be positive and finite.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// Sets how the plan is chosen.
+    pub fn options(self, options: PlanOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// A contiguous layout for the output.
+    pub fn output(&self, [queries, keys, values]: [&Layout; 3]) -> Result<Layout> {
+        Layout::contiguous(queries.dtype(), &problem::output_shape([queries, keys, values])?)
+    }
+
+    /// Queues the attention of the queries, the keys and the values. With no keys it gives zeroes.
+    pub fn run(
+        &self,
+        stream: &Stream,
+        inputs: [&Tensor<'_>; 3],
+        output: &mut TensorMut<'_>,
+    ) -> Result<()> {
+        self.queue(stream, Pass::Inference, &inputs.map(Some), &mut [output])
+    }
+
+    /// As [`run`](Self::run), and keeps what [`gradients`](Self::gradients) needs: the logarithm of
+    /// each softmax's divisor, as f32 of shape `[batch, heads, query length]`.
+    #[doc(alias = "logsumexp")]
+    pub fn run_for_training<'m>(
+        &self,
+        stream: &Stream,
+        inputs: [&Tensor<'_>; 3],
+        output: &mut TensorMut<'m>,
+        log_sums: &mut TensorMut<'m>,
+    ) -> Result<()> {
+        self.queue(stream, Pass::Training, &inputs.map(Some), &mut [output, log_sums])
+    }
+
+    /// Queues the gradients of the queries, the keys and the values, from that of the output and
+    /// from the two results of [`run_for_training`](Self::run_for_training).
+    ///
+    /// Before cuDNN 9.16 the key length must be a multiple of 128, and on all but Hopper GPUs widths
+    /// end at 128.
+    #[doc(alias = "backward")]
+    pub fn gradients(
+        &self,
+        stream: &Stream,
+        [queries, keys, values]: [&Tensor<'_>; 3],
+        [output, log_sums]: [&Tensor<'_>; 2],
+        output_gradient: &Tensor<'_>,
+        mut gradients: [&mut TensorMut<'_>; 3],
+    ) -> Result<()> {
+        let inputs = [queries, keys, values, output, log_sums, output_gradient];
+        self.queue(stream, Pass::Gradients, &inputs.map(Some), &mut gradients)
+    }
+
+    fn queue(
+        &self,
+        stream: &Stream,
+        pass: Pass,
+        inputs: &[Option<&Tensor<'_>>],
+        outputs: &mut [&mut TensorMut<'_>],
+    ) -> Result<()> {
+        // cuDNN takes the maximum of the scores before it scales them.
+        if let Some(scale) = self.scale.filter(|scale| !(scale.is_finite() && *scale > 0.0)) {
+            return Err(cutwater_core::error!(
+                InvalidArgument,
+                "the scale of attention is {scale}; give a positive, finite one"
+            ));
+        }
+        let operation = Attend { pass, is_causal: self.is_causal };
+        planning::run(
+            stream,
+            operation,
+            self.options,
+            Call { inputs, outputs, factors: self.scale },
+        )
+    }
+}

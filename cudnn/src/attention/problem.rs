@@ -1,0 +1,247 @@
+//! Checks the layouts of attention, and decides which tensors cuDNN can take as they are.
+
+use std::fmt;
+
+use cutwater_core::{ComputeCapability, DType, Layout, Result, error, internal::planning::Operand};
+use cutwater_kernels::internal::{Staging, check_dtype, check_shape};
+use cutwater_loader::Version;
+
+// The places of the tensors in a call, the inputs and then the outputs, as far as a pass has them.
+pub(super) const QUERIES: usize = 0;
+pub(super) const KEYS: usize = 1;
+pub(super) const VALUES: usize = 2;
+pub(super) const OUTPUT: usize = 3;
+pub(super) const LOG_SUMS: usize = 4;
+pub(super) const OUTPUT_GRADIENT: usize = 5;
+/// Those of the queries, the keys and the values.
+pub(super) const GRADIENTS: [usize; 3] = [6, 7, 8];
+const ROLES: [&str; 9] = [
+    "the queries' tensor",
+    "the keys' tensor",
+    "the values' tensor",
+    "the output",
+    "the tensor of log sums",
+    "the output's gradient",
+    "the queries' gradient",
+    "the keys' gradient",
+    "the values' gradient",
+];
+/// The elements in 16 bytes.
+const PACK: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Pass {
+    Inference,
+    Training,
+    Gradients,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Attend {
+    pub(super) pass: Pass,
+    pub(super) is_causal: bool,
+}
+
+impl fmt::Display for Attend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_causal { "causal attention" } else { "attention" })?;
+        f.write_str(if self.pass == Pass::Gradients { "'s gradients" } else { "" })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Problem {
+    pub(super) pass: Pass,
+    /// Whether the mask hides anything.
+    pub(super) is_masked: bool,
+    /// By their places. The log sums have a fourth axis.
+    pub(super) tensors: Vec<Staging>,
+    pub(super) usual_scale: f32,
+}
+
+pub(super) fn output_shape(inputs: [&Layout; 3]) -> Result<[usize; 4]> {
+    match inputs.map(Layout::shape) {
+        [
+            &[batch, heads, length, width],
+            &[key_batch, key_heads, keys, key_width],
+            &[ref same @ .., value_width],
+        ] if same == [batch, key_heads, keys]
+            && [key_batch, key_width] == [batch, width]
+            && heads.is_multiple_of(key_heads) =>
+        {
+            Ok([batch, heads, length, value_width])
+        }
+        [queries, keys, values] => Err(error!(
+            InvalidArgument,
+            "the queries have shape {queries:?}, the keys {keys:?} and the values {values:?}; give \
+             each the axes [batch, heads, length, width], with one batch, one width for queries and \
+             keys, and the same heads and length for keys and values, whose heads divide the queries'"
+        )),
+    }
+}
+
+impl Problem {
+    pub(super) fn new(Attend { pass, is_causal }: Attend, operands: &[Operand]) -> Result<Self> {
+        let [queries, keys, values] = [QUERIES, KEYS, VALUES].map(|place| &operands[place].layout);
+        let (output, dtype) = (output_shape([queries, keys, values])?, queries.dtype());
+        if !matches!(dtype, DType::F16 | DType::BF16) {
+            return Err(error!(
+                Unsupported,
+                "the queries are {queries}, but must be f16 or bf16; `copy` converts"
+            ));
+        }
+        let inputs = [queries, keys, values].map(Layout::shape);
+        let shapes = inputs.into_iter().chain([&output, &output[..3], &output]).chain(inputs);
+        for (place, (operand, shape)) in operands.iter().zip(shapes).enumerate() {
+            check_dtype(
+                ROLES[place],
+                &operand.layout,
+                if place == LOG_SUMS { DType::F32 } else { dtype },
+            )?;
+            check_shape(ROLES[place], &operand.layout, shape)?;
+        }
+        let [length, key_length] = [queries, keys].map(|layout| layout.shape()[2]);
+        if is_causal && length > key_length {
+            return Err(error!(
+                InvalidArgument,
+                "the first of {length} causal queries come before all {key_length} keys; leave them out"
+            ));
+        }
+        let stage = |(place, &operand)| {
+            if place == LOG_SUMS { stage_log_sums(operand) } else { stage(operand) }
+        };
+        Ok(Self {
+            pass,
+            is_masked: is_causal && length > 1,
+            tensors: operands.iter().enumerate().map(stage).collect::<Result<_>>()?,
+            usual_scale: (queries.shape()[3].max(1) as f32).sqrt().recip(),
+        })
+    }
+
+    pub(super) fn layout(&self, place: usize) -> &Layout {
+        self.tensors[place].layout()
+    }
+
+    /// The batch, the heads, the query length and the key length.
+    pub(super) fn score_shape(&self) -> [usize; 4] {
+        [(QUERIES, 0), (QUERIES, 1), (QUERIES, 2), (KEYS, 2)]
+            .map(|(it, axis)| self.layout(it).shape()[axis])
+    }
+
+    /// Refuses what cuDNN lacks, and what NVIDIA knows it to get wrong.
+    pub(super) fn check_support(&self, version: Version, gpu: ComputeCapability) -> Result<()> {
+        let ([.., length, keys], is_backward) = (self.score_shape(), self.pass == Pass::Gradients);
+        let widest = if is_backward && gpu.major != 9 { 128 } else { 256 };
+        let lack = if version < Version::new(9, 13, 0) {
+            "it needs cuDNN 9.13; install a newer one".into()
+        } else if gpu.major < 8 {
+            "it needs compute capability 8.0; use `Gemm` and `softmax`".into()
+        } else if [KEYS, VALUES].iter().any(|&place| self.layout(place).shape()[3] > widest) {
+            format!("widths end at {widest}; use `Gemm` and `softmax`")
+        } else if is_backward && version < Version::new(9, 16, 0) && !keys.is_multiple_of(128) {
+            format!(
+                "{keys} keys are no multiple of 128, which needs cuDNN 9.16; install a newer one"
+            )
+        } else if is_backward && [length, keys] == [1, 1] {
+            "it needs more than one query or key; with one, only the values have a gradient".into()
+        } else {
+            return Ok(());
+        };
+        Err(error!(Unsupported, "{lack} (this is cuDNN {version} on compute capability {gpu})"))
+    }
+}
+
+/// cuDNN takes rows of whole, aligned packs. Zeroes that widen them change no score.
+fn stage(operand: Operand) -> Result<Staging> {
+    let (dtype, shape) = (operand.layout.dtype(), operand.layout.shape());
+    let wider = [shape[0], shape[1], shape[2], shape[3].max(1).next_multiple_of(PACK)];
+    let dense = Layout::contiguous(dtype, &wider)?;
+    // The stride of an axis of size 1 is never taken, but cuDNN looks at it.
+    let stride =
+        |axis: usize| if shape[axis] == 1 { &dense } else { &operand.layout }.strides()[axis];
+    let layout = Layout::strided(dtype, shape, &[0, 1, 2, 3].map(stride))?;
+    let suits = shape == wider
+        && operand.alignment >= Operand::WIDE_ALIGNMENT
+        && stride(3) == 1
+        && (0..3).all(|axis| stride(axis).is_multiple_of(PACK))
+        && cutwater_core::internal::is_nested(&layout);
+    Ok(if suits {
+        Staging::direct(Operand { layout, ..operand })
+    } else {
+        Staging::through(operand, dense)
+    })
+}
+
+fn stage_log_sums(operand: Operand) -> Result<Staging> {
+    let [shape, strides] =
+        [operand.layout.shape(), operand.layout.strides()].map(|it| [it, &[1]].concat());
+    let layout = Layout::strided(DType::F32, &shape, &strides)?;
+    Ok(Staging::exactly(Operand { layout, ..operand }, Layout::contiguous(DType::F32, &shape)?))
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use cutwater_core::ErrorKind::*;
+    use cutwater_testing::assert_refused;
+
+    use super::*;
+
+    fn dense(shape: &[usize]) -> Layout {
+        Layout::contiguous(DType::BF16, shape).unwrap()
+    }
+
+    fn causal(pass: Pass, layouts: &[Layout]) -> Result<Problem> {
+        let operands: Vec<_> = layouts.iter().copied().map(Operand::aligned).collect();
+        Problem::new(Attend { pass, is_causal: true }, &operands)
+    }
+
+    #[test]
+    fn bad_layouts_are_refused_with_their_numbers() {
+        let (q, k) = (dense(&[2, 6, 5, 8]), dense(&[2, 3, 7, 8]));
+        let refused = |layouts: &[Layout], kind, words| {
+            assert_refused(causal(Pass::Training, layouts), kind, words)
+        };
+        refused(
+            &[q, k, dense(&[2, 3, 6, 8]), q],
+            InvalidArgument,
+            &["[2, 3, 7, 8]", "[2, 3, 6, 8]"],
+        );
+        refused(&[q, dense(&[2, 4, 7, 8]), dense(&[2, 4, 7, 8]), q], InvalidArgument, &["divide"]);
+        refused(&[q, k, k, k], InvalidArgument, &["the output", "[2, 6, 5, 8]"]);
+        refused(&[q, k, k, q, dense(&[2, 6, 5])], Unsupported, &["log sums", "f32"]);
+        let short = dense(&[2, 3, 4, 8]);
+        refused(&[q, short, short, q], InvalidArgument, &["5 causal queries", "4 keys"]);
+    }
+
+    #[test]
+    fn what_a_version_lacks_is_a_typed_error() {
+        let support = |pass, width, minor, major| {
+            let problem = causal(pass, &[dense(&[1, 1, 9, width]); 4]).unwrap();
+            problem.check_support(Version::new(9, minor, 0), ComputeCapability::new(major, 0))
+        };
+        support(Pass::Gradients, 256, 16, 9).unwrap();
+        assert_refused(support(Pass::Inference, 8, 12, 9), Unsupported, &["9.13", "9.12"]);
+        assert_refused(support(Pass::Inference, 8, 13, 7), Unsupported, &["8.0", "7.0"]);
+        assert_refused(support(Pass::Gradients, 136, 16, 8), Unsupported, &["128"]);
+        assert_refused(support(Pass::Gradients, 8, 15, 9), Unsupported, &["9 keys", "9.16"]);
+    }
+
+    #[test]
+    fn heads_inside_tokens_need_no_copy() {
+        let packed = dense(&[2, 9, 3 * 4, 64]).permute(&[0, 2, 1, 3]).unwrap();
+        let one = Layout::strided(DType::BF16, &[2, 4, 9, 64], packed.strides()).unwrap();
+        assert!(stage(Operand::aligned(one)).unwrap().is_direct());
+        assert_eq!(
+            *stage(Operand::aligned(dense(&[2, 4, 9, 20]))).unwrap().layout(),
+            dense(&[2, 4, 9, 24])
+        );
+    }
+
+    /// Users' tuning results of format 1 have these names.
+    #[test]
+    fn stored_names_stay_as_they_are() {
+        assert_eq!(Attend { pass: Pass::Training, is_causal: false }.to_string(), "attention");
+        let backward = Attend { pass: Pass::Gradients, is_causal: true };
+        assert_eq!(backward.to_string(), "causal attention's gradients");
+    }
+}

@@ -1,0 +1,283 @@
+//! Checks the layouts of a convolution, and brings it into one form.
+
+use std::fmt;
+
+use cutwater_core::{Activation, Layout, Result, error, internal::planning::Operand};
+use cutwater_kernels::internal::{
+    Slide, Window, broadcast_term, check_dtype, check_float, check_shape,
+};
+
+use crate::graph::LARGEST;
+
+// The places of the tensors in a call, where the written one is absent. Tuning results store them.
+pub(super) const X: usize = 0;
+pub(super) const FILTER: usize = 1;
+pub(super) const Y: usize = 2;
+pub(super) const RESIDUAL: usize = 3;
+pub(super) const BIAS: usize = 4;
+pub(super) const INPUTS: usize = 5;
+
+/// One of `y = x ⋆ filter` and its two gradients. A transposed convolution has the same three.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Correlation {
+    pub(super) window: Window,
+    pub(super) groups: usize,
+    pub(super) is_transposed: bool,
+    pub(super) written: usize,
+    pub(super) activation: Option<Activation>,
+}
+
+impl fmt::Display for Correlation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_transposed { "transposed convolution" } else { "convolution" };
+        let part = match self.written {
+            FILTER => "'s filter gradient",
+            written if written == self.ends()[0] => "'s input gradient",
+            _ => "",
+        };
+        write!(f, "{kind}{part} ({}, groups {})", self.window, self.groups)?;
+        self.activation.map_or(Ok(()), |activation| write!(f, " with {activation}"))
+    }
+}
+
+/// A checked convolution with two or three spatial axes.
+#[derive(Clone, Debug)]
+pub(super) struct Geometry {
+    pub(super) operation: Correlation,
+    /// X, the filter and Y.
+    pub(super) tensors: [Operand; 3],
+    /// With the written tensor's shape.
+    pub(super) residual: Option<Operand>,
+    /// With its axes, all of size 1 but the channels.
+    pub(super) bias: Option<Operand>,
+    pub(super) slides: Vec<Slide>,
+}
+
+impl Correlation {
+    /// The windows along each axis, if `data` at `place` fits `filter`.
+    fn slides(&self, (place, data): (usize, &Layout), filter: &Layout) -> Result<Vec<Slide>> {
+        let role = self.role(place);
+        Window::axes_of(role, data)?;
+        check_float(role, data)?;
+        check_dtype("the filter", filter, data.dtype())?;
+        let (groups, channels, shape) = (self.groups, data.shape()[1], filter.shape());
+        let fits = shape.len() == data.shape().len()
+            && groups > 0
+            && shape[0].is_multiple_of(groups)
+            && Some(channels)
+                == if place == X { shape[1].checked_mul(groups) } else { Some(shape[0]) };
+        if !fits {
+            let wanted = if place == X {
+                "[features, channels / groups"
+            } else {
+                "[channels, features / groups"
+            };
+            return Err(error!(
+                InvalidArgument,
+                "{role} has shape {:?} and the filter {shape:?}, in {groups} groups; give the filter \
+                 the shape {wanted}, taps..], with a whole number of each in a group. Channels are \
+                 axis 1 in any memory order",
+                data.shape()
+            ));
+        }
+        self.window.slides(&shape[2..])
+    }
+
+    fn role(&self, place: usize) -> &'static str {
+        match place {
+            FILTER => "the filter",
+            _ if place == self.ends()[0] => "the input",
+            _ => "the output",
+        }
+    }
+
+    /// The shape of Y from that of X, or the least X from Y.
+    fn other_shape(&self, (place, data): (usize, &Layout), filter: &Layout) -> Result<Vec<usize>> {
+        let slides = self.slides((place, data), filter)?;
+        let (channels, size): (_, fn(&Slide, usize) -> _) = match place {
+            X => (filter.shape()[0], Slide::positions),
+            _ => (filter.shape()[1].saturating_mul(self.groups), Slide::least_size),
+        };
+        let sizes = slides.iter().zip(&data.shape()[2..]).map(|(slide, &own)| size(slide, own));
+        [data.shape()[0], channels].map(Ok).into_iter().chain(sizes).collect()
+    }
+
+    pub(super) fn output_shape(&self, input: &Layout, filter: &Layout) -> Result<Vec<usize>> {
+        self.other_shape((self.ends()[0], input), filter)
+    }
+
+    pub(super) fn check(self, inputs: &[Option<Operand>], output: Operand) -> Result<Geometry> {
+        let tensors = [X, FILTER, Y].map(|place| inputs[place].unwrap_or(output));
+        let [x, filter, y] = tensors.map(|tensor| tensor.layout);
+        if self.is_transposed {
+            self.slides((Y, &y), &filter)?;
+        }
+        check_shape(self.role(Y), &y, &self.other_shape((X, &x), &filter)?)?;
+        check_dtype(self.role(Y), &y, x.dtype())?;
+        let mut slides = self.slides((X, &x), &filter)?;
+        let mut image = x.shape()[1];
+        for (slide, &size) in slides.iter_mut().zip(&x.shape()[2..]) {
+            let padded = size + slide.before + slide.after;
+            image = image.saturating_mul(padded);
+            // A step that is never taken must not overflow inside cuDNN either.
+            slide.stride = slide.stride.min(padded);
+            slide.dilation = if slide.taps == 1 { 1 } else { slide.dilation };
+        }
+        let count = |layout: &Layout| layout.shape().iter().product::<usize>();
+        if [&x, &filter, &y].map(count).into_iter().chain([image]).any(|count| count > LARGEST) {
+            return Err(error!(
+                Unsupported,
+                "a tensor, or one image with its padding, has more than {LARGEST} elements; split \
+                 the batch or the image"
+            ));
+        }
+
+        let restated = |operand: Operand, layout: Result<Layout>| {
+            layout.map(|layout| Operand { layout, ..operand })
+        };
+        let residual = inputs[RESIDUAL]
+            .map(|it| restated(it, broadcast_term("the residual", &it.layout, &output.layout)));
+        let bias = inputs[BIAS].map(|it| {
+            check_shape("the bias", &it.layout, &output.layout.shape()[1..2])?;
+            let along_channels = |value, others| {
+                (0..x.shape().len()).map(move |axis| if axis == 1 { value } else { others })
+            };
+            let shape: Vec<_> = along_channels(it.layout.shape()[0], 1).collect();
+            let strides: Vec<_> = along_channels(it.layout.strides()[0], 0).collect();
+            restated(it, Layout::strided(it.layout.dtype(), &shape, &strides))
+        });
+        let planar = |operand: Operand| restated(operand, with_two_spatial_axes(&operand.layout));
+        if slides.len() == 1 {
+            slides.insert(0, Slide::STILL);
+        }
+        Ok(Geometry {
+            operation: self,
+            tensors: [planar(tensors[X])?, planar(tensors[FILTER])?, planar(tensors[Y])?],
+            residual: residual.transpose()?.map(planar).transpose()?,
+            bias: bias.transpose()?.map(planar).transpose()?,
+            slides,
+        })
+    }
+}
+
+/// cuDNN has no engines for a single spatial axis, so that becomes one row.
+fn with_two_spatial_axes(layout: &Layout) -> Result<Layout> {
+    match (layout.shape(), layout.strides()) {
+        (&[n, c, w], &[image, channel, step]) => {
+            Layout::strided(layout.dtype(), &[n, c, 1, w], &[image, channel, 0, step])
+        }
+        _ => Ok(*layout),
+    }
+}
+
+impl Geometry {
+    pub(super) fn has_sums(&self) -> bool {
+        self.tensors.iter().all(|tensor| tensor.layout.extent() > 0)
+    }
+
+    pub(super) fn has_epilogue(&self) -> bool {
+        self.residual.is_some() || self.bias.is_some() || self.operation.activation.is_some()
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use cutwater_core::{DType, ErrorKind::*};
+    use cutwater_testing::assert_refused;
+
+    use super::*;
+    use crate::Convolution;
+
+    pub(in crate::convolution) fn first(shape: &[usize]) -> Layout {
+        Layout::contiguous(DType::F16, shape).unwrap()
+    }
+
+    pub(in crate::convolution) fn last(shape: &[usize]) -> Layout {
+        Layout::channels_last(DType::F16, shape).unwrap()
+    }
+
+    pub(in crate::convolution) fn forward(
+        layer: Convolution<'_>,
+        x: Layout,
+        filter: Layout,
+    ) -> Result<Geometry> {
+        let inputs = [Some(x), Some(filter), None, None, None].map(|it| it.map(Operand::aligned));
+        layer.operation.check(&inputs, Operand::aligned(layer.output(&x, &filter)?))
+    }
+
+    #[test]
+    fn the_output_has_the_usual_size_and_the_inputs_order() {
+        let plain = Convolution::new();
+        let output = |layer: Convolution<'_>, x, filter| layer.output(&x, &filter).unwrap();
+        let stem = plain.stride(&[2]).padding(&[3]);
+        assert_eq!(
+            output(stem, last(&[2, 3, 224, 224]), last(&[64, 3, 7, 7])),
+            last(&[2, 64, 112, 112])
+        );
+        let uneven = plain.stride(&[1, 3]).uneven_padding(&[0, 2], &[1, 0]).dilation(&[2, 4]);
+        assert_eq!(
+            output(uneven, first(&[1, 2, 10, 11]), first(&[5, 2, 3, 2])),
+            first(&[1, 5, 7, 3])
+        );
+        let up = stem.transposed(true).groups(2);
+        assert_eq!(output(up, last(&[2, 8, 9]), first(&[8, 3, 7])), last(&[2, 6, 17]));
+        assert_eq!(output(plain, last(&[2, 1, 5, 5]), first(&[4, 1, 3, 3])), last(&[2, 4, 3, 3]));
+        assert_eq!(output(plain, first(&[2, 1, 5, 5]), last(&[4, 1, 3, 3])), first(&[2, 4, 3, 3]));
+    }
+
+    #[test]
+    fn bad_layouts_are_refused_with_their_numbers() {
+        let (plain, x, filter) = (Convolution::new(), first(&[1, 2, 5, 5]), first(&[3, 2, 3, 3]));
+        assert_refused(
+            forward(plain, x, first(&[3, 4, 3, 3])),
+            InvalidArgument,
+            &["[1, 2, 5, 5]", "[3, 4, 3, 3]"],
+        );
+        assert_refused(forward(plain, x, first(&[3, 2, 3])), InvalidArgument, &["[3, 2, 3]"]);
+        assert_refused(
+            forward(plain, x, first(&[3, 2, 6, 3])),
+            InvalidArgument,
+            &["6 taps", "axis of 5"],
+        );
+        assert_refused(forward(plain.groups(0), x, filter), InvalidArgument, &["0 groups"]);
+        assert_refused(
+            forward(plain.groups(2), x, first(&[3, 1, 3, 3])),
+            InvalidArgument,
+            &["2 groups"],
+        );
+        let wide = Layout::contiguous(DType::F32, filter.shape()).unwrap();
+        assert_refused(forward(plain, x, wide), Unsupported, &["the filter is f32", "f16"]);
+        let vast = plain.padding(&[1 << 20]).stride(&[1 << 20]);
+        assert_refused(forward(vast, x, filter), Unsupported, &["2147483647", "split"]);
+
+        let y = Operand::aligned(first(&[1, 3, 3, 3]));
+        let with = |terms: [Option<Layout>; 2], y| {
+            let inputs = [Some(x), Some(filter), None, terms[0], terms[1]];
+            plain.operation.check(&inputs.map(|it| it.map(Operand::aligned)), y)
+        };
+        assert_refused(
+            with([None; 2], Operand::aligned(x)),
+            InvalidArgument,
+            &["the output", "[1, 3, 3, 3]"],
+        );
+        assert_refused(
+            with([Some(x), None], y),
+            InvalidArgument,
+            &["the residual", "[1, 2, 5, 5]"],
+        );
+        assert_refused(with([None, Some(first(&[2]))], y), InvalidArgument, &["the bias", "[3]"]);
+    }
+
+    /// Users' tuning results of format 1 have these names.
+    #[test]
+    fn stored_names_stay_as_they_are() {
+        let layer =
+            Convolution::new().stride(&[2, 1]).padding(&[3]).activation(Activation::Relu).operation;
+        let window = "(stride [2, 1], padding [3] and [3], dilation [1], groups 1) with relu";
+        let name =
+            |written, is_transposed| Correlation { written, is_transposed, ..layer }.to_string();
+        assert_eq!(name(Y, false), format!("convolution {window}"));
+        assert_eq!(name(FILTER, false), format!("convolution's filter gradient {window}"));
+        assert_eq!(name(Y, true), format!("transposed convolution's input gradient {window}"));
+    }
+}

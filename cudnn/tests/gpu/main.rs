@@ -1,0 +1,67 @@
+//! Convolutions and attention on a real GPU, against f64.
+
+mod attention;
+mod convolutions;
+mod layer;
+
+use std::process::ExitCode;
+
+use cutwater_testing::{Library, Need, Suite, Version, tests};
+
+fn main() -> ExitCode {
+    let plain = tests![
+        convolutions::plain_layers_need_no_kernels::<0>,
+        convolutions::plain_layers_need_no_kernels::<1>,
+        convolutions::plain_layers_need_no_kernels::<2>,
+        convolutions::repeatable_gradients_have_the_same_bits,
+        convolutions::vast_steps_that_are_never_taken_work,
+        convolutions::a_frameworks_own_stream_and_memory_work,
+        convolutions::a_refused_call_names_its_operands,
+    ];
+    let repacking = tests![
+        convolutions::random_layers_agree::<1>,
+        convolutions::random_layers_agree::<2>,
+        convolutions::random_layers_agree::<3>,
+        convolutions::random_layers_agree::<4>,
+        convolutions::random_epilogues_agree::<1>,
+        convolutions::random_epilogues_agree::<2>,
+        convolutions::random_epilogues_agree::<3>,
+        convolutions::random_epilogues_agree::<4>,
+        convolutions::fused_network_layers_agree,
+        convolutions::fused_outputs_of_one_pixel_are_written,
+        convolutions::tuned_layers_agree,
+        convolutions::gradients_agree_with_finite_differences,
+        convolutions::empty_convolutions_succeed,
+        convolutions::threads_and_captures_share_plans,
+    ];
+    let attention = tests![
+        attention::random_attention_agrees::<1>,
+        attention::random_attention_agrees::<2>,
+        attention::random_attention_agrees::<3>,
+        attention::gradients_agree_with_finite_differences::<1>,
+        attention::gradients_agree_with_finite_differences::<2>,
+        attention::repeatable_gradients_have_the_same_bits,
+        attention::threads_and_captures_share_a_tuned_plan,
+        attention::empty_attention_succeeds_and_a_bad_scale_does_not,
+    ];
+    let any_length = tests![
+        attention::gradients_agree_at_any_length::<1>,
+        attention::gradients_agree_at_any_length::<2>
+    ];
+    let needs = |minor| {
+        let recent = Need::Recent(Library::Cudnn, Version::new(9, minor, 0));
+        [
+            Need::Gpu,
+            Need::Library(Library::Cudnn),
+            Need::Library(Library::Nvrtc),
+            Need::Hopper,
+            recent,
+        ]
+    };
+    Suite::from_args()
+        .needing(&needs(0)[..2], plain)
+        .needing(&needs(0)[..3], repacking)
+        .needing(&needs(13), attention)
+        .needing(&needs(16), any_length)
+        .run()
+}

@@ -1,0 +1,93 @@
+//! What follows the sums of a product or a convolution, for where the library cannot do it.
+
+use cutwater_core::{Activation, DType, Layout, Result, Stream, Tensor, TensorMut, error};
+
+use crate::{
+    Expr, Float, map,
+    tensor::{byte_len, is_dense},
+};
+
+/// `output_scale × activation(alpha × scales × sums + beta × residual + bias)`. With no residual,
+/// beta scales what the output held.
+#[derive(Clone, Copy, Debug)]
+pub struct Epilogue<'a> {
+    pub alpha: f64,
+    pub scales: [Option<&'a Tensor<'a>>; 2],
+    pub beta: f64,
+    pub residual: Option<&'a Tensor<'a>>,
+    pub bias: Option<&'a Tensor<'a>>,
+    pub activation: Option<Activation>,
+    pub output_scale: Option<&'a Tensor<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sums<'a> {
+    /// They have no terms.
+    Zero,
+    InOutput,
+    Apart(&'a Tensor<'a>),
+}
+
+impl<'a> Epilogue<'a> {
+    pub const NOTHING: Self = Self {
+        alpha: 1.0,
+        scales: [None; 2],
+        beta: 0.0,
+        residual: None,
+        bias: None,
+        activation: None,
+        output_scale: None,
+    };
+
+    /// With nothing to apply, this needs no kernel for a dense output.
+    pub fn run(&self, stream: &Stream, sums: Sums<'a>, output: &mut TensorMut<'_>) -> Result<()> {
+        let layout = *output.layout();
+        let adds = self.beta != 0.0 || self.bias.is_some();
+        let scales = self.alpha != 1.0 || self.scales.iter().any(Option::is_some);
+        let bends = self.activation.is_some() || self.output_scale.is_some();
+        let is_wide = |dtype| matches!(dtype, DType::F64 | DType::I32);
+        match sums {
+            Sums::Zero if !adds && is_dense(&layout) => {
+                stream.zero(&mut *output.memory_mut().slice_mut(..byte_len(&layout))?)
+            }
+            Sums::InOutput if !(adds || scales || bends) => Ok(()),
+            Sums::Apart(sums) if !(adds || scales || bends) => crate::copy(stream, sums, output),
+            // f64 holds every i32.
+            _ if is_wide(layout.dtype()) => map(stream, self.expression(sums, |it| it), output),
+            _ => map(stream, self.expression(sums, |it| it as f32), output),
+        }
+    }
+
+    fn expression<T: Float>(&self, sums: Sums<'a>, narrow: fn(f64) -> T) -> Expr<'a, T> {
+        let times = |value: Expr<'a, T>, factor: f64| {
+            if factor == 1.0 { value } else { value * narrow(factor) }
+        };
+        let sums = match sums {
+            Sums::Zero => Expr::from(narrow(0.0)),
+            Sums::InOutput => Expr::previous(),
+            Sums::Apart(sums) => Expr::load(sums),
+        };
+        let scales = self.scales.into_iter().flatten().map(Expr::load);
+        let mut value = scales.fold(times(sums, self.alpha), |value, scale| value * scale);
+        if self.beta != 0.0 {
+            value = value + times(self.residual.map_or_else(Expr::previous, Expr::load), self.beta);
+        }
+        if let Some(bias) = self.bias {
+            value = value + Expr::load(bias);
+        }
+        let value = match self.activation {
+            None => value,
+            Some(Activation::Relu) => value.relu(),
+            Some(Activation::Gelu) => value.gelu(),
+            Some(Activation::GeluTanh) => value.gelu_tanh(),
+            Some(_) => value.silu(),
+        };
+        self.output_scale.into_iter().fold(value, |value, scale| value * Expr::load(scale))
+    }
+}
+
+/// A term of an epilogue, repeated to the output's shape.
+pub fn broadcast_term(role: &str, term: &Layout, output: &Layout) -> Result<Layout> {
+    term.broadcast(output.shape())
+        .map_err(|error| error!(InvalidArgument, "{role} does not fit the output: {error}"))
+}

@@ -1,0 +1,123 @@
+//! Chooses the kernel and the launch for one pass of a pooling.
+
+use cutwater_core::{DType, Grid, Layout};
+
+use crate::{
+    tensor::{Place, count, fastest_first},
+    variant::{Files, Variant, files, grid},
+    walk::{Index, PACK_BYTES, Walk, alignment},
+    window::Slide,
+};
+
+const THREADS: usize = 256;
+const CHANNELS: usize = 1;
+
+/// `enum class Pass` of `pool.cu`, which says what each does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Pass {
+    Max,
+    Average,
+    Winner,
+    Award,
+    Share,
+}
+
+pub(crate) struct Problem {
+    pub(crate) slides: Vec<Slide>,
+    pub(crate) counts_padding: bool,
+    pub(crate) input: Layout,
+    pub(crate) output: Layout,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PoolKernel {
+    pass: Pass,
+    element: DType,
+    winner: DType,
+    index: Index,
+    len: usize,
+    /// The taps, stride and dilation of each axis.
+    window: Vec<[usize; 3]>,
+    counts_padding: bool,
+    /// Of the walks to the target, the source's plane and the winners' plane.
+    ranks: [usize; 3],
+}
+
+pub(crate) struct Plan {
+    pub(crate) kernel: PoolKernel,
+    pub(crate) grid: Grid,
+    /// `struct Geometry` of `pool.cu`.
+    pub(crate) geometry: [u64; 3 * 16 + 3 * 21 + 1],
+}
+
+impl Problem {
+    /// A type for the number of any tap, with one value to spare for an empty window.
+    pub(crate) fn winner(&self) -> DType {
+        let taps: usize = self.slides.iter().map(|slide| slide.taps).product();
+        if taps <= u8::MAX.into() { DType::U8 } else { DType::U32 }
+    }
+
+    /// `read` are the source and the winners. The target is not empty.
+    pub(crate) fn plan(&self, pass: Pass, read: [Place; 2], target: &Place) -> Plan {
+        let (order, shape) = (fastest_first(&target.layout), target.layout.shape());
+        let places = [target, &read[0], &read[1]];
+        let index = Index::for_places(places);
+        let len = places.iter().fold(PACK_BYTES / self.input.dtype().size(), |len, place| {
+            let others = fastest_first(&place.layout).into_iter().filter(|&axis| axis != CHANNELS);
+            let steps = others.map(|axis| place.stride(axis)).chain([place.start, shape[CHANNELS]]);
+            if place.stride(CHANNELS) == 1 { alignment(steps, len) } else { 1 }
+        });
+        let to_plane = |place: &Place| {
+            let stride = |axis: usize| if axis <= CHANNELS { place.stride(axis) } else { 0 };
+            Walk::new(order.iter().map(|&axis| (shape[axis], stride(axis))))
+        };
+        let walks = [Walk::of(target, order.clone()), to_plane(&read[0]), to_plane(&read[1])];
+
+        let packs = count(&target.layout) / len;
+        let mut words = vec![packs as u64];
+        words.extend(walks.iter().flat_map(|walk| walk.encode(index).0));
+        for (axis, slide) in (2..).zip(&self.slides) {
+            words.extend(Walk::position(&target.layout, &order, axis).encode(index).0);
+            let sizes = [&self.input, &self.output].map(|layout| layout.shape()[axis]);
+            let strides = read.map(|place| place.stride(axis));
+            words.extend([slide.before].iter().chain(&sizes).chain(&strides).map(|&it| it as u64));
+        }
+        let kernel = PoolKernel {
+            pass,
+            element: self.input.dtype(),
+            winner: self.winner(),
+            index,
+            len,
+            window: self.slides.iter().map(|it| [it.taps, it.stride, it.dilation]).collect(),
+            counts_padding: self.counts_padding,
+            ranks: walks.each_ref().map(Walk::rank),
+        };
+        let geometry = std::array::from_fn(|word| words.get(word).copied().unwrap_or(0));
+        Plan { kernel, grid: grid(packs.div_ceil(THREADS), [THREADS, 1]), geometry }
+    }
+}
+
+impl Variant for PoolKernel {
+    const FILES: Files = files!["pool" / "pool.cu"];
+
+    fn source(&self) -> String {
+        let Self { pass, element, winner, len, counts_padding, .. } = self;
+        let [target, source, winners] = self.ranks;
+        let slide =
+            |[taps, stride, dilation]: &[usize; 3]| format!("{{{taps}, {stride}, {dilation}}}");
+        format!(
+            "using Element = {element};\n\
+             using Winner = {winner};\n\
+             using Index = {index};\n\
+             constexpr int THREADS = {THREADS}, LEN = {len}, AXES = {axes};\n\
+             constexpr int TARGET_RANK = {target}, SOURCE_RANK = {source}, WINNERS_RANK = {winners};\n\
+             constexpr bool COUNTS_PADDING = {counts_padding};\n\
+             #define PASS Pass::{pass:?}\n\
+             #define SLIDES {slides}\n\
+             #include \"pool.cu\"\n",
+            index = self.index.dtype(),
+            axes = self.window.len(),
+            slides = self.window.iter().map(slide).collect::<Vec<_>>().join(", "),
+        )
+    }
+}

@@ -1,0 +1,138 @@
+// One pass of a pooling. A thread makes one pack of the target, which lies along the channels, and
+// gathers all that goes into it: there are no atomics, so each run gives the same bits.
+//
+// Given: Element, Winner, Index, THREADS, LEN, AXES, three ranks, COUNTS_PADDING, PASS and SLIDES.
+#include "packs.cuh"
+#include "walk.cuh"
+
+enum class Pass {
+    // From the input to the output.
+    Max,
+    Average,
+    // From the input to the number of each window's greatest tap.
+    Winner,
+    // From the output's gradient to the input's: all of it to the winner, or a share to each tap.
+    Award,
+    Share,
+};
+constexpr bool IS_BACKWARD = PASS == Pass::Award || PASS == Pass::Share;
+
+struct Slide {
+    u32 taps, stride, dilation;
+
+    // Going backward without dilation, only every `stride`th tap can meet a position.
+    constexpr u32 step() const { return IS_BACKWARD && dilation == 1 ? stride : 1; }
+    constexpr u32 visits() const { return (taps + step() - 1) / step(); }
+};
+
+INLINE constexpr Slide slide(int axis) {
+    constexpr Slide all[] = {SLIDES};
+    return all[axis];
+}
+
+INLINE constexpr u32 visits_from(int axis) { return axis == AXES ? 1 : slide(axis).visits() * visits_from(axis + 1); }
+
+struct Axis {
+    Walk to_position;
+    u64 padding, input_size, output_size, source_stride, winners_stride;
+};
+
+struct Geometry {
+    u64 packs;
+    Walk to_target, to_source, to_winners;
+    Axis axes[3];
+};
+
+// A place in the source that the target's element depends on, if it `is_real`.
+struct Visit {
+    Index source = 0, winners = 0;
+    u32 tap = 0;
+    f32 window_size = 1;
+    bool is_real = true;
+};
+
+// What an average divides by, along one axis. Positions before the input wrap to far past it.
+template <int AXIS>
+INLINE u32 window_size(const Axis& axis, u32 window) {
+    constexpr Slide own = slide(AXIS);
+    if constexpr (COUNTS_PADDING) return own.taps;
+    u32 inside = 0;
+    for (u32 tap = 0; tap < own.taps; ++tap)
+        inside += window * own.stride + tap * own.dilation - u32(axis.padding) < u32(axis.input_size);
+    return inside;
+}
+
+template <int AXIS, class Action>
+INLINE void visit_all(const Geometry& geometry, const u32 (&positions)[AXES], Visit outer, Action action) {
+    if constexpr (AXIS == AXES) {
+        action(outer);
+    } else {
+        constexpr Slide own = slide(AXIS);
+        constexpr int UNROLL = visits_from(AXIS) <= 32 ? own.visits() : 1;
+        const Axis& axis = geometry.axes[AXIS];
+        const u32 own_size = IS_BACKWARD ? 0 : window_size<AXIS>(axis, positions[AXIS]);
+#pragma unroll UNROLL
+        for (u32 i = 0; i < own.visits(); ++i) {
+            Visit visit = outer;
+            u32 tap = i, place;
+            if constexpr (IS_BACKWARD) {
+                const u32 padded = positions[AXIS] + u32(axis.padding);
+                tap = padded % own.step() + i * own.step();
+                const u32 start = padded - tap * own.dilation;
+                place = start / own.stride;
+                visit.is_real &= tap < own.taps && start <= padded && start % own.stride == 0 && place < u32(axis.output_size);
+            } else {
+                place = positions[AXIS] * own.stride + tap * own.dilation - u32(axis.padding);
+                visit.is_real &= place < u32(axis.input_size);
+            }
+            visit.source += place * Index(axis.source_stride);
+            visit.winners += place * Index(axis.winners_stride);
+            visit.tap = visit.tap * own.taps + tap;
+            visit.window_size *= IS_BACKWARD ? window_size<AXIS>(axis, place) : own_size;
+            visit_all<AXIS + 1>(geometry, positions, visit, action);
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+kernel(void* target, const Element* source, const Winner* winners, const Geometry geometry) {
+    const Index pack = blockIdx.x * Index(THREADS) + threadIdx.x, number = pack * LEN;
+    if (pack >= Index(geometry.packs)) return;
+    u32 positions[AXES];
+    UNROLLED for (int axis = 0; axis < AXES; ++axis) positions[axis] = position(geometry.axes[axis].to_position, number);
+    source += offset<SOURCE_RANK>(geometry.to_source, number);
+    winners += offset<WINNERS_RANK>(geometry.to_winners, number);
+
+    constexpr u32 NOBODY = Winner(-1);
+    f32 results[LEN], divisor = 1;
+    u32 leaders[LEN];
+    UNROLLED for (int lane = 0; lane < LEN; ++lane) results[lane] = PASS == Pass::Max ? -infinity() : 0, leaders[lane] = NOBODY;
+    visit_all<0>(geometry, positions, Visit{}, [&](Visit visit) {
+        // A visit that is not real loads the plane's first element, so that no load waits for a branch.
+        const auto values = load<LEN, LEN>(source + (visit.is_real ? visit.source : 0));
+        Pack<Winner, LEN> won;
+        if constexpr (PASS == Pass::Award) won = load<LEN, LEN>(winners + (visit.is_real ? visit.winners : 0));
+        if constexpr (PASS == Pass::Average) divisor = visit.window_size;
+        const f32 share = PASS == Pass::Share ? 1 / visit.window_size : 1;
+        UNROLLED for (int lane = 0; lane < LEN; ++lane) {
+            const f32 value = widen(values[lane]);
+            f32& result = results[lane];
+            if constexpr (PASS == Pass::Max) {
+                result = visit.is_real ? maximum(result, value) : result;
+            } else if constexpr (PASS == Pass::Winner) {
+                const bool leads = visit.is_real && (leaders[lane] == NOBODY || (!(value <= result) && result == result));
+                result = leads ? value : result;
+                leaders[lane] = leads ? visit.tap : leaders[lane];
+            } else if constexpr (PASS == Pass::Award) {
+                result += visit.is_real && won[lane] == visit.tap ? value : 0;
+            } else {
+                result = visit.is_real ? result + value * share : result;
+            }
+        }
+    });
+    const Index place = offset<TARGET_RANK>(geometry.to_target, number);
+    if constexpr (PASS == Pass::Winner)
+        store<LEN>(static_cast<Winner*>(target) + place, pack_of<Winner, LEN>([&](int lane) { return leaders[lane]; }));
+    else
+        store<LEN>(static_cast<Element*>(target) + place, pack_of<Element, LEN>([&](int lane) { return results[lane] / divisor; }));
+}
