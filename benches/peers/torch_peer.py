@@ -121,8 +121,8 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
 def check(result: Tensor, exact: Tensor) -> None:
     error = ((result.double() - exact.double()).norm() / exact.double().norm()).item()
-    # A long sum of both signs loses a few digits in f32.
-    if not error <= max(torch.finfo(result.dtype).eps, 1e-5):
+    # A long sum of both signs loses a few digits in f32, and cuDNN may round its parts.
+    if not error <= max(2 * torch.finfo(result.dtype).eps, 1e-5):
         raise ArithmeticError(f"PyTorch's result is off by {error}")
 
 

@@ -16,13 +16,14 @@ use crate::{
 /// broadcast, and a tensor of one axis is a vector. Any strides and alignment work. Each size is at
 /// most 2³¹ − 1, and may be 0. The bias, the residual and the scales broadcast to the output.
 ///
-/// | A and B | Sums | Output |
-/// |---|---|---|
-/// | f64 | f64 | Any floating-point type |
-/// | f32, f16 or bf16 | f32 | The same |
-/// | f8e4m3, and one of them may be f8e5m2 | f32 | The same |
-/// | i8 | i32 | The same, or i32 |
+/// | A and B | Sums |
+/// |---|---|
+/// | f64 | f64 |
+/// | f32, f16 or bf16 | f32 |
+/// | f8e4m3, and one of them may be f8e5m2 | f32 |
+/// | i8 | i32 |
 ///
+/// The output has any floating-point type, or i32 for i8.
 /// f32 is not rounded to TF32 unless the [options](Self::options) allow it.
 #[derive(Clone, Copy, Debug)]
 #[doc(alias = "cublasLtMatmul", alias = "cublasGemmEx", alias = "matmul", alias = "gemv")]

@@ -88,12 +88,11 @@ impl Operation for Product {
         }
         let (handle, routes) = (descriptor::handle(device)?, routes(&problem, product, settings));
         let split = |split| Plan { product, work: Work::Split(Box::new(split)) };
-        let is_too_large =
-            |(_, route): &(_, Route)| route.repacked_bytes() > settings.workspace_limit;
         if let Some(trimmed) = Split::trimmed(&problem, settings) {
             search.route("trimmed", || Ok([("in two".into(), trimmed)]), |it| Ok(split(it)));
-        } else if routes.first().is_some_and(is_too_large)
-            && let Some(halves) = Split::halves(&problem, settings)
+        } else if let Some((_, best)) = routes.first()
+            && best.repacked_bytes() > settings.workspace_limit
+            && let Some(halves) = Split::halves(&problem, best, settings)
         {
             search.only(split(halves));
             return Ok(());

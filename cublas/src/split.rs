@@ -11,7 +11,7 @@ use cutwater_kernels::internal::{Staging, require_kernels};
 use crate::{
     plan::{Factors, Product},
     problem::{A, B, INPUTS, Problem, RESIDUAL},
-    route::{self, WIDE},
+    route::{self, Route, WIDE},
 };
 
 /// Halves meet at a multiple of this, which keeps each aligned and its tiles whole.
@@ -35,10 +35,19 @@ pub(crate) struct Split {
 impl Split {
     /// For a product whose copies pass the workspace limit. `None` where even the smallest pieces
     /// would.
-    pub(crate) fn halves(problem: &Arc<Problem>, settings: Settings) -> Option<Self> {
+    pub(crate) fn halves(
+        problem: &Arc<Problem>,
+        route: &Route,
+        settings: Settings,
+    ) -> Option<Self> {
         let (shape, depth) = (problem.output.layout.shape(), problem.depth());
-        let smallest = 2 * GRAIN * problem.sizes()[2] * problem.dtype().size() + LEAST_PIECE_BYTES;
-        let longer = if shape[depth] >= shape[depth + 1] { depth } else { depth + 1 };
+        let ([m, n, k], [left, right, sums]) =
+            (problem.sizes(), route.tensors.map(|it| !it.is_direct()));
+        let least_rows = usize::from(left) * m.min(GRAIN) + usize::from(right) * n.min(GRAIN);
+        let smallest = least_rows * k * problem.dtype().size() + LEAST_PIECE_BYTES;
+        let shrinking =
+            [(depth, left || sums), (depth + 1, right || sums)].into_iter().filter(|it| it.1);
+        let longer = shrinking.map(|(axis, _)| axis).max_by_key(|&axis| shape[axis])?;
         let (axis, grain) = if depth > 0 { (0, 1) } else { (longer, GRAIN) };
         let (middle, output) =
             ((shape[axis] / 2).next_multiple_of(grain), Staging::direct(problem.output));

@@ -37,6 +37,8 @@ pub enum ErrorKind {
     CompileFailed,
     /// A kernel faulted or the GPU failed. Only a new process can use the GPU again.
     ContextLost,
+    /// Another rank failed or did not answer in time. Only a new communicator can go on.
+    CommunicatorLost,
     /// Any other failure of a CUDA library; see [`Error::status`].
     Other,
 }

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{DType, Result, error};
 
-const MAX_RANK: usize = 8;
+pub(crate) const MAX_RANK: usize = 8;
 
 /// The element type, shape and strides of a tensor: the one description that GEMM, convolution
 /// and the kernels share. Strides count elements.

@@ -21,6 +21,7 @@
 mod activation;
 mod context;
 mod device;
+pub mod dlpack;
 mod driver;
 mod dtype;
 mod error;
@@ -57,7 +58,7 @@ pub use order::{Access, Accesses};
 pub use planning::PlanOptions;
 pub use properties::{ComputeCapability, Properties};
 pub use stream::Stream;
-pub use tensor::{Tensor, TensorMut};
+pub use tensor::{Tensor, TensorBuf, TensorMut};
 pub use transfer::{Pinned, Rows};
 
 mod sealed {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{DType, Layout, Result, Scalar, Slice, View, ViewMut, error};
+use crate::{Buffer, DType, Layout, Result, Scalar, Slice, Stream, View, ViewMut, error};
 
 /// Memory to read, and the layout of the elements in it.
 ///
@@ -14,7 +14,7 @@ use crate::{DType, Layout, Result, Scalar, Slice, View, ViewMut, error};
 /// let transposed = Tensor::new(&memory, matrix.layout().permute(&[1, 0])?)?;
 /// # Ok::<(), cutwater_core::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tensor<'a> {
     layout: Layout,
     memory: View<'a, u8>,
@@ -82,6 +82,66 @@ impl<'a> TensorMut<'a> {
     /// The same elements, as the input of another operation.
     pub fn as_tensor(&self) -> Tensor<'_> {
         Tensor { layout: self.layout, memory: self.memory.whole() }
+    }
+
+    /// The same elements, for a shorter time.
+    pub fn reborrow(&mut self) -> TensorMut<'_> {
+        TensorMut { layout: self.layout, memory: self.memory.whole_mut() }
+    }
+}
+
+/// A tensor that owns its memory.
+///
+/// ```no_run
+/// use cutwater_core::{DType, Device, Layout, TensorBuf};
+///
+/// let stream = Device::new(0)?.stream()?;
+/// let layout = Layout::contiguous(DType::F32, &[2, 2])?;
+/// let filled = TensorBuf::new(stream.upload(&[1f32, 2.0, 3.0, 4.0])?, layout)?;
+/// let mut blank = TensorBuf::alloc(&stream, layout)?;
+/// stream.copy(filled.as_tensor().memory(), blank.as_tensor_mut()?.memory_mut())?;
+/// # Ok::<(), cutwater_core::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct TensorBuf {
+    layout: Layout,
+    memory: Buffer<u8>,
+    pub(crate) is_read_only: bool,
+}
+
+impl TensorBuf {
+    /// `memory` is checked as for [`Tensor::new`].
+    pub fn new<T: Scalar>(memory: Buffer<T>, layout: Layout) -> Result<Self> {
+        check_holds("the tensor", &layout, &memory)?;
+        Ok(Self { layout, memory: memory.into_bytes(), is_read_only: false })
+    }
+
+    /// A tensor with arbitrary contents, for work that overwrites it.
+    #[doc(alias = "empty")]
+    pub fn alloc(stream: &Stream, layout: Layout) -> Result<Self> {
+        Self::new(stream.alloc::<u8>(layout.extent() * layout.dtype().size())?, layout)
+    }
+
+    /// Where the elements are.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// As the input of an operation.
+    pub fn as_tensor(&self) -> Tensor<'_> {
+        Tensor { layout: self.layout, memory: self.memory.whole() }
+    }
+
+    /// As the output of an operation. This fails if elements share memory, or if the tensor was
+    /// imported as read-only.
+    pub fn as_tensor_mut(&mut self) -> Result<TensorMut<'_>> {
+        if self.is_read_only {
+            return Err(error!(
+                InvalidArgument,
+                "{} was lent only for reading; copy it", self.layout
+            ));
+        }
+        TensorMut::new(&mut self.memory, self.layout)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the kernels need to know of tensors, and temporary ones.
 
-use cutwater_core::{Buffer, DType, Layout, Result, Stream, Tensor, TensorMut, error};
+use cutwater_core::{DType, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error};
 
 use crate::copy;
 
@@ -14,36 +14,20 @@ pub(crate) fn write_through(
     if suits {
         return write(output);
     }
-    let mut temporary = Temporary::new(stream, contiguous(output.layout())?)?;
-    write(&mut temporary.tensor_mut()?)?;
-    copy(stream, &temporary.tensor()?, output)
+    let mut temporary = TensorBuf::alloc(stream, contiguous(output.layout())?)?;
+    write(&mut temporary.as_tensor_mut()?)?;
+    copy(stream, &temporary.as_tensor(), output)
 }
 
-/// A tensor of our own, for a layout that a kernel cannot take as it is.
-pub(crate) struct Temporary {
+/// A copy with another layout of the same shape.
+pub(crate) fn rearranged(
+    stream: &Stream,
+    tensor: &Tensor<'_>,
     layout: Layout,
-    memory: Buffer<u8>,
-}
-
-impl Temporary {
-    pub(crate) fn new(stream: &Stream, layout: Layout) -> Result<Self> {
-        Ok(Self { layout, memory: stream.alloc(byte_len(&layout))? })
-    }
-
-    /// A copy with another layout of the same shape.
-    pub(crate) fn copy_of(stream: &Stream, tensor: &Tensor<'_>, layout: Layout) -> Result<Self> {
-        let mut temporary = Self::new(stream, layout)?;
-        copy(stream, tensor, &mut temporary.tensor_mut()?)?;
-        Ok(temporary)
-    }
-
-    pub(crate) fn tensor(&self) -> Result<Tensor<'_>> {
-        Tensor::new(&self.memory, self.layout)
-    }
-
-    pub(crate) fn tensor_mut(&mut self) -> Result<TensorMut<'_>> {
-        TensorMut::new(&mut self.memory, self.layout)
-    }
+) -> Result<TensorBuf> {
+    let mut temporary = TensorBuf::alloc(stream, layout)?;
+    copy(stream, tensor, &mut temporary.as_tensor_mut()?)?;
+    Ok(temporary)
 }
 
 /// All that the choice of a kernel may know of a tensor.

@@ -124,6 +124,7 @@ exports! {
         let work = gpu.stream_clock(stream.addr())?;
         gpu.finish(&work)
     }
+    11 0 fn cuCtxSynchronize() |gpu| { gpu.finish_all()? }
     11 0 fn cuStreamQuery(stream: CUstream) |gpu| {
         let work = gpu.stream_clock(stream.addr())?;
         gpu.query(&work)?

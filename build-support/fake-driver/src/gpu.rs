@@ -199,6 +199,16 @@ impl Gpu {
         Ok(())
     }
 
+    /// Waits for every stream, which the driver does not allow while one is capturing.
+    pub(crate) fn finish_all(&mut self) -> Outcome {
+        if self.streams.values().any(|stream| stream.captured.is_some()) {
+            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        }
+        let clocks: Vec<_> = self.streams.values().map(|stream| stream.clock.clone()).collect();
+        clocks.iter().for_each(|work| self.finish(work));
+        Ok(())
+    }
+
     pub(crate) fn finish(&mut self, work: &Clock) {
         self.finished.join(work);
         for copy in self.host_copies.extract_if(.., |copy| self.finished.covers(copy.moment)) {

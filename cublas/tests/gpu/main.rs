@@ -30,6 +30,7 @@ fn main() -> ExitCode {
         results::random_epilogues_agree::<2>,
         results::random_epilogues_agree::<3>,
         results::odd_sizes_agree_within_any_workspace,
+        results::a_narrow_output_does_not_narrow_the_epilogue,
         results::empty_products_succeed,
         plans::threads_and_captures_share_plans,
         plans::a_winner_serves_later_processes,

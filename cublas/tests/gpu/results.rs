@@ -168,6 +168,16 @@ pub(crate) fn large_8_bit_layers_agree() -> Outcome {
     Ok(())
 }
 
+pub(crate) fn a_narrow_output_does_not_narrow_the_epilogue() -> Outcome {
+    let cases = Cases::new(0)?;
+    let single = |dtype, value| cases.of(dtype, &[1, 1], &[value]);
+    let output = |dtype| Layout::contiguous(dtype, &[1, 1]);
+    let huge = Case::new(single(F64, 1e30)?, single(F64, 1e30)?, output(F32)?);
+    Case { alpha: 1e-50, ..huge }.check(&cases.stream)?;
+    let overflowing = Case::new(single(F16, 256.0)?, single(F16, -256.0)?, output(F16)?);
+    Ok(Case { activation: Some(Silu), ..overflowing }.check(&cases.stream)?)
+}
+
 pub(crate) fn tf32_is_used_only_on_request() -> Outcome {
     let mut cases = Cases::new(4)?;
     let mut case = Case::linear(&mut cases, [F32; 2], [512; 3])?;

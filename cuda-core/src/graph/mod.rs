@@ -13,7 +13,7 @@ use crate::{
     order::{Resource, Usage},
     sys::CUgraphExec_st,
 };
-pub(crate) use open_captures::drop_between_captures;
+pub(crate) use open_captures::{drop_after_all_work, drop_between_captures};
 use recording::Recording;
 
 /// Work that [`Stream::capture`] recorded, and that [`Stream::replay`] queues in one call.

@@ -35,6 +35,11 @@ impl<T: Pod> Buffer<T> {
         Self { span: Span { resource, address, len }, element: PhantomData }
     }
 
+    pub(crate) fn into_bytes(self) -> Buffer<u8> {
+        let len = self.byte_len();
+        Buffer { span: Span { len, ..self.span }, element: PhantomData }
+    }
+
     /// Whether no graph, tensor map or module shares the memory, so that dropping this buffer
     /// releases it. Ask before ending a [borrow](Self::from_raw) that other code has seen.
     pub fn is_sole_holder(&mut self) -> bool {

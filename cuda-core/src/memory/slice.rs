@@ -115,6 +115,10 @@ impl<T> Slice<T> {
         View::new(self.lend(self.as_raw(), self.len()))
     }
 
+    pub(crate) fn whole_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut::new(self.lend(self.as_raw(), self.len()))
+    }
+
     /// The elements in `range`.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         self.part(range).map(View::new)
@@ -242,6 +246,12 @@ macro_rules! view {
     )*};
 }
 view!(View, ViewMut);
+
+impl<T> Clone for View<'_, T> {
+    fn clone(&self) -> Self {
+        Self::new(self.lend(self.as_raw(), self.len()))
+    }
+}
 
 impl<T> DerefMut for ViewMut<'_, T> {
     #[inline]

@@ -17,7 +17,7 @@ use std::{
 use cutwater_loader::Library;
 
 use crate::{
-    Device, Result, Stream, Tensor, TensorMut, error,
+    Device, ErrorKind, Result, Stream, Tensor, TensorMut, error,
     internal::{check_device, device_local, in_operation, lock},
 };
 use cache::Cache;
@@ -133,7 +133,13 @@ fn tuned<O: Operation>(request: &Request<O>, stream: &Stream) -> Result<O::Plan>
             "autotuning cannot be part of a capture; make the same call once before it"
         ));
     }
-    let (name, plan) = candidates.swap_remove(race::fastest(request, stream, &candidates)?);
+    let (name, plan) = match race::fastest(request, stream, &candidates) {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+            log::warn!("{request} is not autotuned: {error}");
+            return Ok(candidates.swap_remove(0).1);
+        }
+        winner => candidates.swap_remove(winner?),
+    };
     log::debug!("{request}: the fastest is {name}");
     results.keep(&problem, &name);
     Ok(plan)

@@ -25,7 +25,8 @@ impl PlanOptions {
         Self::default()
     }
 
-    /// At a problem's first call, times the candidates on scratch memory and takes the fastest.
+    /// At a problem's first call, times the candidates on scratch copies of its tensors, if there
+    /// is room for them, and takes the fastest.
     /// That call waits for the stream, and cannot be part of a capture. The winner is kept in the
     /// folder that `CUTWATER_CACHE` names, for later processes too.
     #[doc(alias = "benchmark")]

@@ -3,6 +3,7 @@
 
 mod allocator;
 mod arguments;
+mod exchange;
 mod foreign;
 mod graphs;
 mod lifetimes;

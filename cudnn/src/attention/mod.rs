@@ -78,14 +78,19 @@ impl Attention {
     /// As [`run`](Self::run), and keeps what [`gradients`](Self::gradients) needs: the logarithm of
     /// each softmax's divisor, as f32 of shape `[batch, heads, query length]`.
     #[doc(alias = "logsumexp")]
-    pub fn run_for_training<'m>(
+    pub fn run_for_training(
         &self,
         stream: &Stream,
         inputs: [&Tensor<'_>; 3],
-        output: &mut TensorMut<'m>,
-        log_sums: &mut TensorMut<'m>,
+        output: &mut TensorMut<'_>,
+        log_sums: &mut TensorMut<'_>,
     ) -> Result<()> {
-        self.queue(stream, Pass::Training, &inputs.map(Some), &mut [output, log_sums])
+        self.queue(
+            stream,
+            Pass::Training,
+            &inputs.map(Some),
+            &mut [&mut output.reborrow(), &mut log_sums.reborrow()],
+        )
     }
 
     /// Queues the gradients of the queries, the keys and the values, from that of the output and
@@ -100,10 +105,12 @@ impl Attention {
         [queries, keys, values]: [&Tensor<'_>; 3],
         [output, log_sums]: [&Tensor<'_>; 2],
         output_gradient: &Tensor<'_>,
-        mut gradients: [&mut TensorMut<'_>; 3],
+        gradients: (&mut TensorMut<'_>, &mut TensorMut<'_>, &mut TensorMut<'_>),
     ) -> Result<()> {
         let inputs = [queries, keys, values, output, log_sums, output_gradient];
-        self.queue(stream, Pass::Gradients, &inputs.map(Some), &mut gradients)
+        let mut gradients =
+            [gradients.0.reborrow(), gradients.1.reborrow(), gradients.2.reborrow()];
+        self.queue(stream, Pass::Gradients, &inputs.map(Some), &mut gradients.each_mut())
     }
 
     fn queue(

@@ -115,12 +115,12 @@ impl Correlation {
         check_shape(self.role(Y), &y, &self.other_shape((X, &x), &filter)?)?;
         check_dtype(self.role(Y), &y, x.dtype())?;
         let mut slides = self.slides((X, &x), &filter)?;
-        let mut image = x.shape()[1];
+        // At its largest, once its channels are rounded up and its padding is made even.
+        let mut image = x.shape()[1].next_multiple_of(8);
         for (slide, &size) in slides.iter_mut().zip(&x.shape()[2..]) {
-            let padded = size + slide.before + slide.after;
-            image = image.saturating_mul(padded);
+            image = image.saturating_mul(size + 2 * slide.before.max(slide.after));
             // A step that is never taken must not overflow inside cuDNN either.
-            slide.stride = slide.stride.min(padded);
+            slide.stride = slide.stride.min(size + slide.before + slide.after);
             slide.dilation = if slide.taps == 1 { 1 } else { slide.dilation };
         }
         let count = |layout: &Layout| layout.shape().iter().product::<usize>();

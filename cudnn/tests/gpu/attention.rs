@@ -118,7 +118,7 @@ impl Case {
                 [tensor!(q), tensor!(k), tensor!(v)],
                 [tensor!(output), tensor!(log_sums)],
                 tensor!(self.output_gradient),
-                [tensor!(mut of_q), tensor!(mut of_k), tensor!(mut of_v)],
+                (tensor!(mut of_q), tensor!(mut of_k), tensor!(mut of_v)),
             )
             .inspect_err(|_| eprintln!("{self}"))?;
         Ok([of_q, of_k, of_v])

@@ -45,15 +45,18 @@ impl<'a> Epilogue<'a> {
         let adds = self.beta != 0.0 || self.bias.is_some();
         let scales = self.alpha != 1.0 || self.scales.iter().any(Option::is_some);
         let bends = self.activation.is_some() || self.output_scale.is_some();
-        let is_wide = |dtype| matches!(dtype, DType::F64 | DType::I32);
+        let apart = if let Sums::Apart(sums) = sums { Some(sums) } else { None };
+        let mut read = [apart, self.residual, self.bias].into_iter().flatten();
+        // f64 holds every i32.
+        let is_wide = matches!(layout.dtype(), DType::F64 | DType::I32)
+            || read.any(|tensor| tensor.layout().dtype() == DType::F64);
         match sums {
             Sums::Zero if !adds && is_dense(&layout) => {
                 stream.zero(&mut *output.memory_mut().slice_mut(..byte_len(&layout))?)
             }
             Sums::InOutput if !(adds || scales || bends) => Ok(()),
             Sums::Apart(sums) if !(adds || scales || bends) => crate::copy(stream, sums, output),
-            // f64 holds every i32.
-            _ if is_wide(layout.dtype()) => map(stream, self.expression(sums, |it| it), output),
+            _ if is_wide => map(stream, self.expression(sums, |it| it), output),
             _ => map(stream, self.expression(sums, |it| it as f32), output),
         }
     }
@@ -75,12 +78,14 @@ impl<'a> Epilogue<'a> {
         if let Some(bias) = self.bias {
             value = value + Expr::load(bias);
         }
+        // A sum that overflowed to −∞ in f16 would give NaN, where any finite one this low gives 0.
+        let bounded = || value.clone().max(narrow(-1e4));
         let value = match self.activation {
             None => value,
             Some(Activation::Relu) => value.relu(),
-            Some(Activation::Gelu) => value.gelu(),
-            Some(Activation::GeluTanh) => value.gelu_tanh(),
-            Some(_) => value.silu(),
+            Some(Activation::Gelu) => bounded().gelu(),
+            Some(Activation::GeluTanh) => bounded().gelu_tanh(),
+            Some(_) => bounded().silu(),
         };
         self.output_scale.into_iter().fold(value, |value, scale| value * Expr::load(scale))
     }

@@ -3,11 +3,13 @@
 
 pub(crate) mod plan;
 
-use cutwater_core::{ByValue, Layout, Result, Stream, Tensor, TensorMut, error, internal};
+use cutwater_core::{
+    ByValue, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error, internal,
+};
 use plan::{Pass, Plan, Problem};
 
 use crate::{
-    tensor::{Placed, Temporary, check_dtype, check_float, check_shape},
+    tensor::{Placed, check_dtype, check_float, check_shape},
     variant::Variant,
     window::{PerAxis, Slide, Window},
 };
@@ -41,7 +43,7 @@ pub struct Pooling {
 }
 
 impl Pooling {
-    /// The greatest element of each window of this size, or NaN if it has one. Padding never wins.
+    /// The greatest element of each window of this size, or NaN if it has one. It ignores padding.
     pub fn max(size: &[usize]) -> Self {
         Self { is_max: true, ..Self::average(size) }
     }
@@ -57,13 +59,13 @@ impl Pooling {
         Self { window: self.window.stride(stride), ..self }
     }
 
-    /// Lets windows reach this far past both ends of each axis.
+    /// Lets windows reach this far past both ends of each axis. One that holds only padding has
+    /// the maximum −∞, and the average NaN if padding is not counted.
     pub fn padding(self, padding: &[usize]) -> Self {
         self.uneven_padding(padding, padding)
     }
 
     /// Lets windows reach this far before the start and after the end of each axis.
-    #[doc(alias = "ceil_mode")]
     pub fn uneven_padding(self, before: &[usize], after: &[usize]) -> Self {
         Self { window: self.window.padding(before, after), ..self }
     }
@@ -97,7 +99,7 @@ impl Pooling {
     }
 
     /// Queues the gradient of `input`, from that of the output. The first of equal maxima takes
-    /// all of a window's gradient. The result is the same in every run.
+    /// all of a window's gradient. An average does not read `input`. The result is the same in every run.
     #[doc(alias = "backward", alias = "cudnnPoolingBackward")]
     pub fn input_gradient(
         &self,
@@ -114,9 +116,9 @@ impl Pooling {
             return launch(stream, &problem, Pass::Share, output_gradient, None, input_gradient);
         }
         let layout = Window::output_like(own, problem.winner(), pooled.shape())?;
-        let mut winners = Temporary::new(stream, layout)?;
-        launch(stream, &problem, Pass::Winner, input, None, &mut winners.tensor_mut()?)?;
-        let winners = Some(&winners.tensor()?);
+        let mut winners = TensorBuf::alloc(stream, layout)?;
+        launch(stream, &problem, Pass::Winner, input, None, &mut winners.as_tensor_mut()?)?;
+        let winners = Some(&winners.as_tensor());
         launch(stream, &problem, Pass::Award, output_gradient, winners, input_gradient)
     }
 

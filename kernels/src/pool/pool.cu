@@ -51,15 +51,16 @@ struct Visit {
     bool is_real = true;
 };
 
-// What an average divides by, along one axis. Positions before the input wrap to far past it.
+// What an average divides by, along one axis.
 template <int AXIS>
 INLINE u32 window_size(const Axis& axis, u32 window) {
     constexpr Slide own = slide(AXIS);
     if constexpr (COUNTS_PADDING) return own.taps;
-    u32 inside = 0;
-    for (u32 tap = 0; tap < own.taps; ++tap)
-        inside += window * own.stride + tap * own.dilation - u32(axis.padding) < u32(axis.input_size);
-    return inside;
+    const auto taps_before = [&](u32 end) {
+        const u32 start = window * own.stride;
+        return end > start ? min((end - start - 1) / own.dilation + 1, own.taps) : 0;
+    };
+    return taps_before(axis.padding + axis.input_size) - taps_before(axis.padding);
 }
 
 template <int AXIS, class Action>

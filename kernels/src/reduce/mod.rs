@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Expr, map,
-    tensor::{Placed, Temporary, check_float, contiguous, count},
+    tensor::{Placed, check_float, contiguous, count, rearranged},
     variant::Variant,
     walk::{Axis, Walk},
 };
@@ -69,8 +69,8 @@ pub fn reduce(
     let axes = plan::reduced_axes(reduction, &from, &to);
     let reduced = Walk::of(&from, axes.iter().copied());
     if reduced.rank() > 1 {
-        let together = Temporary::copy_of(stream, input, with_axes_last(input.layout(), &axes)?)?;
-        return reduce(stream, reduction, &together.tensor()?, output);
+        let together = rearranged(stream, input, with_axes_last(input.layout(), &axes)?)?;
+        return reduce(stream, reduction, &together.as_tensor(), output);
     }
 
     let (first, second) = plan::plan(reduction, &from, reduced.inner(), &to);

@@ -6,14 +6,14 @@ pub(crate) mod plan;
 use std::sync::OnceLock;
 
 use cutwater_core::{
-    ArgumentList, Device, Layout, Result, Stream, Tensor, TensorMut, error, internal,
+    ArgumentList, Device, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error, internal,
 };
 use cutwater_nvrtc::Target;
 use plan::{Hardware, Plan, Problem, Statistic};
 
 use crate::{
     copy,
-    tensor::{Placed, Temporary, check_float, check_shape, contiguous, write_through},
+    tensor::{Placed, check_float, check_shape, contiguous, rearranged, write_through},
     variant::Variant,
 };
 
@@ -127,26 +127,26 @@ impl<'a> Norm<'a> {
         // The kernel takes dense rows only, so any other tensor goes through a copy.
         let dense = |tensor: Option<&Tensor<'_>>| {
             let sparse = tensor.filter(|tensor| !has_dense_rows(tensor.layout()));
-            sparse.map(|it| Temporary::copy_of(stream, it, contiguous(it.layout())?)).transpose()
+            sparse.map(|it| rearranged(stream, it, contiguous(it.layout())?)).transpose()
         };
         if let Some(input) = dense(Some(input))? {
-            return self.check_and_run(stream, &input.tensor()?, residual, output);
+            return self.check_and_run(stream, &input.as_tensor(), residual, output);
         } else if let Some(weight) = dense(self.weight)? {
-            return self.weight(&weight.tensor()?).check_and_run(stream, input, residual, output);
+            return self.weight(&weight.as_tensor()).check_and_run(stream, input, residual, output);
         } else if let Some(bias) = dense(self.bias)? {
-            return self.bias(&bias.tensor()?).check_and_run(stream, input, residual, output);
+            return self.bias(&bias.as_tensor()).check_and_run(stream, input, residual, output);
         }
-        let mut dense_residual: Option<Temporary> = match &residual {
+        let mut dense_residual: Option<TensorBuf> = match &residual {
             Residual::Absent => None,
             Residual::Added(residual) => dense(Some(residual))?,
             Residual::Updated(it) => dense(Some(&it.as_tensor()))?,
         };
         match (residual, &mut dense_residual) {
             (Residual::Updated(residual), Some(dense)) => {
-                self.accumulate_and_run(stream, input, &mut dense.tensor_mut()?, output)?;
-                copy(stream, &dense.tensor()?, residual)
+                self.accumulate_and_run(stream, input, &mut dense.as_tensor_mut()?, output)?;
+                copy(stream, &dense.as_tensor(), residual)
             }
-            (_, Some(dense)) => self.add_and_run(stream, input, &dense.tensor()?, output),
+            (_, Some(dense)) => self.add_and_run(stream, input, &dense.as_tensor(), output),
             (residual, None) => {
                 write_through(stream, output, has_dense_rows(output.layout()), |output| {
                     self.launch(stream, input, residual, output)
