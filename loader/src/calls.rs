@@ -43,10 +43,10 @@ impl<'a> Exports<'a> {
     /// Real libraries answer this with no GPU and no driver; only stubs fail.
     pub(crate) fn version(&self, library: Library) -> Result<Version, Refusal> {
         match library.spec().version_call {
-            VersionCall::CudaNumber(name) => {
+            VersionCall::Number(name, decode) => {
                 let call = function!(self, name, unsafe extern "C" fn(*mut c_int) -> c_int)?;
                 // SAFETY: the call writes one int.
-                answer(|number| unsafe { call(number) }).map(Version::from_cuda_number)
+                answer(|number| unsafe { call(number) }).map(decode)
             }
             VersionCall::MajorMinor(name) => {
                 let call =

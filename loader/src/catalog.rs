@@ -47,8 +47,8 @@ pub(crate) enum Companions {
 /// The call that reports a library's version, by its signature.
 #[derive(Clone, Copy)]
 pub(crate) enum VersionCall {
-    /// `int f(int *cuda_number)`
-    CudaNumber(&'static CStr),
+    /// `int f(int *number)`, with the function that decodes the number.
+    Number(&'static CStr, fn(u32) -> Version),
     /// `int f(int *major, int *minor)`
     MajorMinor(&'static CStr),
     /// `int f(libraryPropertyType which, int *value)`
@@ -67,7 +67,7 @@ impl Library {
                 // A newer driver runs older programs.
                 majors: 11..=u32::MAX,
                 companions: Companions::Linked,
-                version_call: VersionCall::CudaNumber(c"cuDriverGetVersion"),
+                version_call: VersionCall::Number(c"cuDriverGetVersion", Version::from_cuda_number),
             },
             Self::Nvrtc => &Spec {
                 title: "NVRTC",
@@ -108,6 +108,16 @@ impl Library {
                 majors: 8..=9,
                 companions: Companions::Parts,
                 version_call: VersionCall::Property(c"cudnnGetProperty"),
+            },
+            Self::Nccl => &Spec {
+                title: "NCCL",
+                stem: "nccl",
+                variable: "CUTWATER_NCCL",
+                linux_files: "libnccl.so.2",
+                windows_files: "",
+                majors: 2..=2,
+                companions: Companions::Linked,
+                version_call: VersionCall::Number(c"ncclGetVersion", Version::from_nccl_number),
             },
         }
     }

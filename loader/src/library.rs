@@ -16,14 +16,16 @@ pub enum Library {
     CublasLt,
     /// cuDNN.
     Cudnn,
+    /// NCCL, which exists for Linux only.
+    Nccl,
 }
 
 impl Library {
     /// Every library, the driver first.
     pub const ALL: &[Self] =
-        &[Self::Driver, Self::Nvrtc, Self::Cublas, Self::CublasLt, Self::Cudnn];
+        &[Self::Driver, Self::Nvrtc, Self::Cublas, Self::CublasLt, Self::Cudnn, Self::Nccl];
 
-    /// The name in the library's file name: `cuda`, `nvrtc`, `cublas`, `cublasLt` or `cudnn`.
+    /// The name in the file's name: `cuda`, `nvrtc`, `cublas`, `cublasLt`, `cudnn` or `nccl`.
     pub fn name(self) -> &'static str {
         self.spec().stem
     }
@@ -55,6 +57,12 @@ impl Version {
     /// Decodes the form in which NVIDIA's calls give a CUDA version: 12080 is 12.8.
     pub(crate) const fn from_cuda_number(number: u32) -> Self {
         Self::new(number / 1000, number % 1000 / 10, 0)
+    }
+
+    /// Decodes NCCL's form, which gained a digit with 2.9: 2804 is 2.8.4, and 22809 is 2.28.9.
+    pub(crate) const fn from_nccl_number(number: u32) -> Self {
+        let per_major = if number < 10_000 { 1000 } else { 10_000 };
+        Self::new(number / per_major, number % per_major / 100, number % 100)
     }
 }
 

@@ -1,2 +1,2 @@
 #pragma once
-/* The headers include this, but use none of it in a declaration. */
+#define INT_MIN (-2147483647 - 1)

@@ -25,12 +25,14 @@ impl Generation {
                 "nvidia-cuda-runtime-cu11==11.8.89",
                 "nvidia-cublas-cu11==11.11.3.6",
                 "nvidia-cudnn-cu11==8.9.6.50",
+                "nvidia-nccl-cu11==2.21.5",
             ],
             Self::Cu12 => &[
                 "nvidia-cuda-nvrtc-cu12==12.9.86",
                 "nvidia-cuda-runtime-cu12==12.9.79",
                 "nvidia-cublas-cu12==12.9.3.13",
                 "nvidia-cudnn-cu12==9.29.0.40",
+                "nvidia-nccl-cu12==2.28.9",
             ],
             Self::Cu13 => &[
                 "nvidia-cuda-nvrtc==13.0.88",
@@ -40,6 +42,7 @@ impl Generation {
                 "nvidia-cuda-profiler-api==13.0.85",
                 "nvidia-cublas==13.1.2.11",
                 "nvidia-cudnn-cu13==9.19.1.2",
+                "nvidia-nccl-cu13==2.28.9",
             ],
         }
     }

@@ -21,7 +21,7 @@ struct Bindings {
     libraries: &'static [(&'static str, &'static str)],
 }
 
-const CRATES: [Bindings; 4] = [
+const CRATES: [Bindings; 5] = [
     Bindings {
         folder: "cuda-sys",
         headers: &[
@@ -63,6 +63,14 @@ const CRATES: [Bindings; 4] = [
         status: "cudnnStatus_t",
         libraries: &[("cudnn", "Cudnn")],
     },
+    Bindings {
+        folder: "nccl/sys",
+        headers: &["nccl.h"],
+        own_files: r"nccl\.h",
+        clang_arguments: &[],
+        status: "ncclResult_t",
+        libraries: &[("nccl", "Nccl")],
+    },
 ];
 
 /// Handles that every library shares with the driver, so that they pass between crates uncast.
@@ -85,7 +93,8 @@ impl Bindings {
         // Stand-ins replace the system's headers, which makes the output the same on every
         // 64-bit platform.
         let stand_ins = process::root().join("build-support/xtask/headers");
-        let folders = [stand_ins, wheels.join("cu13/include"), wheels.join("cudnn/include")];
+        let mut folders = vec![stand_ins];
+        folders.extend(["cu13", "cudnn", "nccl"].map(|wheel| wheels.join(wheel).join("include")));
         let mut builder = bindgen::builder()
             .header_contents("all.h", &includes)
             .detect_include_paths(false)
@@ -93,6 +102,8 @@ impl Bindings {
             .clang_args(folders.iter().map(|folder| format!("-I{}", folder.display())))
             .clang_args(self.clang_arguments)
             .allowlist_file(format!(r".*[/\\]{}", self.own_files))
+            // Each of NCCL's functions has a twin for profilers to call.
+            .blocklist_function("pnccl.*")
             .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: false })
             .must_use_type(self.status)
             .derive_default(true)
