@@ -24,7 +24,7 @@
 //!
 //! # Features
 //!
-//! Each of `nvrtc`, `cublas`, `cudnn` and `kernels` adds the module of its name, and all are on by
+//! Each of `nvrtc`, `cublas`, `cudnn`, `nccl` and `kernels` adds the module of its name, and all are on by
 //! default. No feature chooses a CUDA version.
 
 pub mod doctor;
@@ -43,5 +43,7 @@ pub use cutwater_cudnn as cudnn;
 pub use cutwater_kernels as kernels;
 pub use cutwater_loader as loader;
 pub use cutwater_loader::is_available;
+#[cfg(feature = "nccl")]
+pub use cutwater_nccl as nccl;
 #[cfg(feature = "nvrtc")]
 pub use cutwater_nvrtc as nvrtc;

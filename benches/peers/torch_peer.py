@@ -119,10 +119,10 @@ KERNELS: dict[str, Operation] = {
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
 
-def check(result: Tensor, exact: Tensor) -> None:
+def check(result: Tensor, exact: Tensor, roundings: int = 2) -> None:
     error = ((result.double() - exact.double()).norm() / exact.double().norm()).item()
     # A long sum of both signs loses a few digits in f32, and cuDNN may round its parts.
-    if not error <= max(2 * torch.finfo(result.dtype).eps, 1e-5):
+    if not error <= max(roundings * torch.finfo(result.dtype).eps, 1e-5):
         raise ArithmeticError(f"PyTorch's result is off by {error}")
 
 
@@ -185,6 +185,40 @@ def prepare_kernel(name: str, dtype: str, sizes: list[int], repeats: int) -> dic
     return prepare(ways, [first, second], repeats, lambda found: rows.gather(1, found.view(-1, 1)))
 
 
+def load_resnet(file: str) -> tuple[torch.nn.Module, Tensor]:
+    """torchvision's network of the depth that the weights have, and the images."""
+    from safetensors.torch import load_file
+    from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
+
+    weights = load_file(file)
+    inputs = weights.pop("images")
+    firsts = [name for name in weights if name.endswith(".conv1.weight")]
+    depths = [sum(name.startswith(f"layer{stage}") for name in firsts) for stage in range(1, 5)]
+    network = ResNet(Bottleneck if "layer1.0.conv3.weight" in weights else BasicBlock, depths)
+    network.load_state_dict(weights)
+    return network.requires_grad_(False).eval().cuda(), inputs.cuda()
+
+
+def logits(file: str) -> Tensor:
+    network, inputs = load_resnet(file)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return network(inputs)
+
+
+def prepare_network(file: str) -> dict[str, Replay]:
+    from torch.fx.experimental.optimization import fuse
+
+    network, inputs = load_resnet(file)
+    folded = fuse(network).requires_grad_(False).half().to(memory_format=torch.channels_last)
+    inputs = inputs.half().contiguous(memory_format=torch.channels_last)
+    ways = {"PyTorch": folded, "PyTorch compiled": torch.compile(folded, dynamic=False)}
+    exact = logits(file)
+    torch.backends.cudnn.benchmark = True
+    for way in ways.values():
+        check(way(inputs), exact, roundings=10)
+    return {name: Replay.capture(way, [inputs], 1) for name, way in ways.items()}
+
+
 def main() -> None:
     torch.manual_seed(0)
     modes: dict[str, Replay] = {}
@@ -196,12 +230,17 @@ def main() -> None:
                 "PyTorch": torch.__version__,
                 "PyTorch's cuDNN": torch.backends.cudnn.version(),
             }
-        elif request["do"] == "prepare":
-            modes = prepare(*describe(request["row"], request["sizes"]), request["repeats"])
-            answer = [(name, not name.startswith(ALSO)) for name in modes]
-        elif request["do"] == "prepare-kernel":
-            keys = ["operation", "dtype", "sizes", "repeats"]
-            modes = prepare_kernel(*(request[key] for key in keys))
+        elif request["do"] == "logits":
+            answer = logits(request["file"]).flatten().tolist()
+        elif request["do"].startswith("prepare"):
+            modes.clear()
+            if request["do"] == "prepare-network":
+                modes = prepare_network(request["file"])
+            elif request["do"] == "prepare-kernel":
+                keys = ["operation", "dtype", "sizes", "repeats"]
+                modes = prepare_kernel(*(request[key] for key in keys))
+            else:
+                modes = prepare(*describe(request["row"], request["sizes"]), request["repeats"])
             answer = [(name, not name.startswith(ALSO)) for name in modes]
         else:
             answer = modes[request["mode"]].seconds(request["replays"])

@@ -1,19 +1,28 @@
 //! `cargo bench`: the device time and throughput of each operation.
 
 mod cases;
+#[path = "../../examples/resnet/network.rs"]
+mod network;
+mod resnet;
 mod streaming;
 mod timing;
+#[path = "../../examples/resnet/weights.rs"]
+#[expect(dead_code, reason = "the weights are seeded here, not read")]
+mod weights;
 mod work;
 
-use std::{cell::LazyCell, fmt::Display, time::Duration};
+use std::{
+    cell::LazyCell,
+    fmt::{Debug, Display},
+    time::Duration,
+};
 
 use cases::{Amount, Case, Pass, Product};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
-use cutwater::{Device, Graph, PlanOptions, Stream};
+use cutwater::{DType, Device, Graph, PlanOptions, Stream};
 use cutwater_testing::{Library, Need, Version};
 use streaming::Inputs;
-
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+use weights::Outcome;
 
 fn main() -> Outcome {
     if !can_run("all benchmarks", &[Need::Gpu])? {
@@ -49,8 +58,24 @@ fn main() -> Outcome {
             measure(&mut criterion, &stream, (case.row, case), bytes, streaming::REPEATS, capture);
         }
     }
+    if can_run("ResNet", &[Library::CublasLt, Library::Cudnn, Library::Nvrtc].map(Need::Library))? {
+        for (row, batch) in resnet::ROWS {
+            let amount = Amount::Operations(batch * resnet::OPERATIONS);
+            measure(&mut criterion, &stream, (row, "f16"), amount, 1, || {
+                checked_resnet(&stream, batch)
+            });
+        }
+    }
     criterion.final_summary();
     Ok(())
+}
+
+fn checked_resnet(stream: &Stream, batch: usize) -> Outcome<Graph> {
+    let (weights, images) = (resnet::seeded_weights(), resnet::seeded_images(batch));
+    let (_, exact) = resnet::capture(stream, &weights, &images, DType::F32, PlanOptions::new())?;
+    let (graph, logits) =
+        resnet::capture(stream, &weights, &images, DType::F16, PlanOptions::new().autotune(true))?;
+    resnet::compare(&logits, &exact).map(|_| graph)
 }
 
 fn needs(case: Case) -> Vec<Need> {
@@ -76,13 +101,13 @@ fn can_run(what: &str, needs: &[Need]) -> Outcome<bool> {
     }
 }
 
-fn measure(
+fn measure<E: Debug>(
     criterion: &mut Criterion,
     stream: &Stream,
     (row, case): (&str, impl Display),
     amount: Amount,
     repeats: u32,
-    capture: impl Fn() -> cutwater::Result<Graph>,
+    capture: impl Fn() -> Result<Graph, E>,
 ) {
     let mut group = criterion.benchmark_group(row);
     group.sampling_mode(SamplingMode::Flat).throughput(match amount {

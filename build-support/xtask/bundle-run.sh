@@ -41,8 +41,9 @@ step() {
 each_program() {
     local program
     for program in tests/*; do
-        # These fault on purpose.
-        [[ $mode == sanitize && $program == *-fault ]] && continue
+        [[ $program == *.so ]] && continue
+        # One faults on purpose, and the other's work is mostly PyTorch's.
+        [[ $mode == sanitize && ($program == *-fault || $program == */torch-*) ]] && continue
         if [[ $program == *"$filter"* ]]; then
             step "$program" "$@" "$program" "${test_options[@]}"
         elif [[ -n $("$program" --list -- "$filter") ]]; then
@@ -77,8 +78,8 @@ main() {
         local sanitizer=(env CUTWATER_ALLOCATOR=exact compute-sanitizer --error-exitcode 1 --report-api-errors no)
         step "a planted overrun is caught" sanitizer_sees_an_overrun "${sanitizer[@]}"
         ran=0
-        # It measures the cache, which is off here.
-        test_options=(--skip reserved_memory)
+        # One measures the cache, which is off here. The others measure time.
+        test_options=(--skip reserved_memory --skip timeout_ends)
         each_program "${sanitizer[@]}"
         # The kernels that use shared memory. With several threads, racecheck can hang.
         for group in maps:: reductions:: rows::; do

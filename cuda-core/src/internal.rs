@@ -159,6 +159,16 @@ impl<T: fmt::Debug> fmt::Debug for Resident<T> {
     }
 }
 
+/// Checks that `what` could be submitted now with these accesses, and would not be captured.
+pub fn check_eager<'a>(
+    stream: &Stream,
+    what: &str,
+    accesses: impl Iterator<Item = &'a Access<'a>>,
+) -> Result<()> {
+    stream.require_eager(what)?;
+    accesses.map(|it| it.usage.resource.device()).try_for_each(|it| check_device(stream, it))
+}
+
 /// Checks that `stream` belongs to `owner`.
 pub fn check_device(stream: &Stream, owner: Device) -> Result<()> {
     if stream.device() == owner { Ok(()) } else { Err(stream.wrong_device(owner)) }

@@ -46,6 +46,13 @@ impl<'a> Tensor<'a> {
     pub fn memory(&self) -> &Slice<u8> {
         &self.memory
     }
+
+    /// The same memory with another layout, which it must hold.
+    #[doc(alias = "reshape", alias = "view")]
+    pub fn with_layout(&self, layout: Layout) -> Result<Self> {
+        check_holds("the tensor", &layout, &self.memory)?;
+        Ok(Self { layout, memory: self.memory.clone() })
+    }
 }
 
 impl<'a> TensorMut<'a> {

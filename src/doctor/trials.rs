@@ -20,6 +20,8 @@ pub(super) fn run(library: Library) -> Trial {
         Library::CublasLt => multiply,
         #[cfg(feature = "cudnn")]
         Library::Cudnn => convolve,
+        #[cfg(feature = "nccl")]
+        Library::Nccl => gather,
         _ => return Trial::Skipped("this program was built without its feature".into()),
     };
     let outcome = match (Device::new(0).and_then(|gpu| gpu.stream()), library) {
@@ -125,4 +127,16 @@ fn convolve(stream: &Stream) -> Outcome {
     let (x, weights) = (Tensor::new(&x, image)?, Tensor::new(&weights, filter)?);
     layer.run(stream, &x, &weights, &mut TensorMut::new(&mut y, features)?)?;
     expect_all(stream, &y, 2.0 * 8.0 * 9.0, "convolved an image")
+}
+
+#[cfg(feature = "nccl")]
+fn gather(stream: &Stream) -> Outcome {
+    use cutwater_nccl::{Communicator, Id, Operation};
+
+    let timeout = std::time::Duration::from_secs(60);
+    let world = Communicator::new(&stream.device(), &Id::new()?, 0, 1, timeout)?;
+    let (part, mut whole) = (stream.upload(&[5.0f32; 64])?, stream.zeros::<f32>(64)?);
+    world.run(stream, [Operation::all_gather(&part, &mut whole)])?;
+    world.synchronize()?;
+    expect_all(stream, &whole, 5.0, "gathered a vector on one rank")
 }

@@ -6,14 +6,23 @@ mod cudarc_peer;
 mod host_costs;
 mod jit;
 mod memory_bound;
+#[path = "../../../examples/resnet/network.rs"]
+mod network;
+#[path = "../../../examples/resnet/photo.rs"]
+mod photo;
 mod raw_graph;
 mod report;
+#[path = "../../speed/resnet.rs"]
+mod resnet;
 #[path = "../../speed/streaming/mod.rs"]
 mod streaming;
 #[path = "../../speed/timing.rs"]
 mod timing;
 mod torch_peer;
 mod transfers;
+#[path = "../../../examples/resnet/weights.rs"]
+mod weights;
+mod whole_network;
 #[path = "../../speed/work.rs"]
 mod work;
 
@@ -65,6 +74,9 @@ struct Arguments {
     /// Where to write the results
     #[arg(long, default_value = "ratios.json")]
     output: PathBuf,
+    /// Time nothing, and compare the resnet example's logits with PyTorch's
+    #[arg(long, num_args = 2, value_names = ["IMAGE", "WEIGHTS"])]
+    logits: Vec<PathBuf>,
     #[arg(long, hide = true)]
     jit_side: Option<String>,
 }
@@ -80,6 +92,10 @@ fn run(arguments: &Arguments) -> Outcome {
         return jit::time_side(side);
     }
     let stream = Device::new(0)?.stream()?;
+    let torch = Torch::new(&arguments.python, &arguments.torch);
+    if let [photo, weights] = &arguments.logits[..] {
+        return whole_network::check_logits(&stream, &torch, photo, weights);
+    }
     let mut report = Report::new(&arguments.commit, &stream.device());
     // First, while no other process shares the GPU or the cores.
     for (row, amount, compare) in HOST_ROWS {
@@ -87,7 +103,6 @@ fn run(arguments: &Arguments) -> Outcome {
             report.add(row, format!("host/{row}"), amount, compare(&stream)?);
         }
     }
-    let torch = Torch::new(&arguments.python, &arguments.torch);
     for case in cases::cases() {
         let name = format!("device/{}/{case}", case.row());
         if !name.contains(&arguments.filter) {
@@ -98,6 +113,7 @@ fn run(arguments: &Arguments) -> Outcome {
         report.add(case.row(), name, Some(case.amount()), compare(case, &stream, &torch)?);
     }
     memory_bound::compare(&stream, &torch, &arguments.filter, &mut report)?;
+    whole_network::compare(&stream, &torch, &arguments.filter, &mut report)?;
     report.write(&arguments.output)
 }
 

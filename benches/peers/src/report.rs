@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{Timings, cases::Amount};
 
-pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+pub(crate) use crate::weights::Outcome;
 
 /// One way to do a case, and a measurement of it in seconds.
 pub(crate) struct Side<'a> {

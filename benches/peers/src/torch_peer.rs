@@ -64,6 +64,15 @@ impl<'a> Torch<'a> {
         }))
     }
 
+    /// Those of torchvision's ResNet in f32, for a file of weights and images.
+    pub(crate) fn logits(&self, file: &Path) -> Outcome<Vec<f32>> {
+        Ok(serde_json::from_value(self.ask(&json!({"do": "logits", "file": file}))?)?)
+    }
+
+    pub(crate) fn network_sides(&self, file: &Path) -> Outcome<Vec<Side<'_>>> {
+        self.sides(&json!({"do": "prepare-network", "file": file}))
+    }
+
     /// Has PyTorch prepare and check a case, in place of the last one.
     fn sides(&self, request: &Value) -> Outcome<Vec<Side<'_>>> {
         let modes: Vec<(String, bool)> = serde_json::from_value(self.ask(request)?)?;

@@ -1,6 +1,10 @@
 //! Runs tests that need something which this machine may lack.
 
-use std::{env, fmt::Debug, process::ExitCode};
+use std::{
+    env,
+    fmt::Debug,
+    process::{Command, ExitCode},
+};
 
 use cutwater_core::{Device, Error, ErrorKind};
 use cutwater_loader::{Library, Version};
@@ -20,6 +24,8 @@ pub enum Need {
     Library(Library),
     /// At least this version of a library. An older one does not fail `CUTWATER_REQUIRE`.
     Recent(Library, Version),
+    /// A `python3` that has PyTorch, on Linux. Its absence does not fail `CUTWATER_REQUIRE`.
+    PyTorch,
 }
 
 impl Need {
@@ -33,6 +39,13 @@ impl Need {
             Self::Recent(library, least) => cutwater_loader::load(library)
                 .is_ok_and(|it| it.version() < least)
                 .then(|| format!("needs {library} {least}")),
+            Self::PyTorch => {
+                let find = "import importlib.util as it; assert it.find_spec('torch')";
+                let found = Command::new("python3").args(["-c", find]).output();
+                let is_there =
+                    cfg!(target_os = "linux") && found.is_ok_and(|it| it.status.success());
+                (!is_there).then(|| "needs PyTorch in python3".into())
+            }
             Self::Library(library) => cutwater_loader::load(library)
                 .err()
                 .map(|error| format!("needs {library}\n{error}")),
@@ -50,7 +63,8 @@ impl Need {
             "" => false,
             "libraries" => !needs.contains(&Self::Gpu),
             "gpu" => !needs.iter().any(|&need| {
-                matches!(need, Self::Hopper | Self::Recent(..)) && Self::unmet(&[need]).is_some()
+                matches!(need, Self::Hopper | Self::Recent(..) | Self::PyTorch)
+                    && Self::unmet(&[need]).is_some()
             }),
             _ => panic!(
                 "CUTWATER_REQUIRE is {setting:?}; set it to `gpu` or `libraries`, or unset it"

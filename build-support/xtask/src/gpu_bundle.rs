@@ -23,7 +23,14 @@ pub(crate) fn run() -> Result<()> {
     let mut peers = process::cargo();
     // One target folder, so that the two workspaces share what they both build.
     peers
-        .args(["build", "--manifest-path", "benches/peers/Cargo.toml", "--target-dir"])
+        .args([
+            "build",
+            "--bins",
+            "--examples",
+            "--manifest-path",
+            "benches/peers/Cargo.toml",
+            "--target-dir",
+        ])
         .arg(process::target());
     let programs = [executables(workspace)?, executables(peers)?].concat();
 
@@ -70,8 +77,9 @@ fn executables(mut build: Command) -> Result<Vec<(String, PathBuf)>> {
     for line in messages.lines() {
         let message: Value = serde_json::from_str(line)?;
         let text = |pointer| message.pointer(pointer).and_then(Value::as_str);
+        let library = text("/filenames/0").filter(|_| text("/target/kind/0") == Some("cdylib"));
         let (Some(file), Some(name), Some(manifest)) =
-            (text("/executable"), text("/target/name"), text("/manifest_path"))
+            (text("/executable").or(library), text("/target/name"), text("/manifest_path"))
         else {
             continue;
         };
@@ -79,7 +87,9 @@ fn executables(mut build: Command) -> Result<Vec<(String, PathBuf)>> {
         let place = match (text("/target/kind/0"), folder.and_then(Path::file_name)) {
             (Some("test"), Some(package)) => format!("tests/{}-{name}", package.display()),
             (Some("test"), None) => format!("tests/cutwater-{name}"),
-            (Some("example"), None) => format!("examples/{name}"),
+            (Some("cdylib"), _) => format!("tests/lib{name}.so"),
+            (Some("example"), _) if name == "resnet" => "bin/resnet".into(),
+            (Some("example"), _) => format!("examples/{name}"),
             (Some("bench" | "bin"), _) => format!("bin/{name}"),
             _ => continue,
         };

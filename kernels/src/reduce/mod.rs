@@ -43,8 +43,8 @@ pub enum Reduction {
 /// The same values in the same layout give the same bits, at any address that is a multiple of 16.
 ///
 /// ```no_run
-/// # use cutwater_core::{DType, Layout};
-/// # use cutwater_kernels::{Reduction, Tensor, TensorMut, reduce};
+/// # use cutwater_core::{DType, Layout, Tensor, TensorMut};
+/// # use cutwater_kernels::{Reduction, reduce};
 /// # fn f(stream: &cutwater_core::Stream, logits: Tensor, batch: usize) -> cutwater_core::Result<()> {
 /// let (mut tokens, column) = (stream.alloc::<u32>(batch)?, Layout::contiguous(DType::U32, &[batch, 1])?);
 /// reduce(stream, Reduction::ArgMax, &logits, &mut TensorMut::new(&mut tokens, column)?)

@@ -1,0 +1,65 @@
+//! Classifies a photo with a pretrained ResNet: fused f16 convolutions in one graph, with no
+//! `unsafe`.
+
+mod hub;
+mod network;
+mod photo;
+mod weights;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use cutwater::{DType, Device, Layout, PlanOptions};
+use network::Network;
+use weights::{Outcome, Weights};
+
+const MODELS: [&str; 2] = ["timm/resnet50.a1_in1k", "timm/resnet18.a1_in1k"];
+
+fn main() -> ExitCode {
+    let arguments: Vec<PathBuf> = env::args_os().skip(1).map(Into::into).collect();
+    let outcome = match &arguments[..] {
+        [photo] if !photo.starts_with("--help") => classify(photo, MODELS[0].as_ref()),
+        [photo, model] => classify(photo, model),
+        _ => Err(format!("usage: resnet IMAGE [{} | FILE.safetensors]", MODELS.join(" | ")).into()),
+    };
+    outcome
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn classify(photo: &Path, model: &Path) -> Outcome {
+    let (pixels, stream) = (photo::read(photo)?, Device::new(0)?.stream()?);
+    let file = match MODELS.iter().find(|name| model.as_os_str() == **name) {
+        Some(name) => hub::fetch(name, "model.safetensors")?,
+        None => model.into(),
+    };
+    let network = Network::new(&stream, &Weights::read(&file)?, DType::F16, PlanOptions::new())?;
+    let image =
+        network::upload(&stream, &pixels, Layout::channels_last(DType::F16, &photo::SHAPE)?)?;
+
+    let (graph, logits) = stream.capture(|| network.run(&stream, &image))?;
+    stream.replay(&graph)?;
+    let start = stream.record()?;
+    stream.replay(&graph)?;
+    println!(
+        "{}, {:.2?} for the network",
+        stream.device(),
+        stream.record()?.elapsed_since(&start)?
+    );
+
+    let mut ranked: Vec<_> = network::download(&stream, &logits)?.into_iter().enumerate().collect();
+    ranked.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    let weight = |logit: f32| (logit - ranked[0].1).exp();
+    let total: f32 = ranked.iter().map(|&(_, logit)| weight(logit)).sum();
+    let names = hub::class_names()
+        .inspect_err(|error| eprintln!("no class names: {error}"))
+        .unwrap_or_default();
+    for &(class, logit) in ranked.iter().take(5) {
+        let name = names[class.to_string()].as_str().unwrap_or_default();
+        println!("{:5.1}%  {class:3} {name}", 100.0 * weight(logit) / total);
+    }
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! Named arrays, from a safetensors file.
+
+use std::{collections::HashMap, fs, path::Path};
+
+use cutwater::{bf16, f16};
+use safetensors::{Dtype, SafeTensors};
+
+pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+pub(crate) struct Array {
+    pub(crate) shape: Vec<usize>,
+    pub(crate) values: Vec<f32>,
+}
+
+pub(crate) struct Weights(pub(crate) HashMap<String, Array>);
+
+impl Weights {
+    pub(crate) fn read(path: &Path) -> Outcome<Self> {
+        let unreadable = |fault: &dyn std::fmt::Display| {
+            format!("cannot read {} as safetensors: {fault}", path.display())
+        };
+        let bytes = fs::read(path).map_err(|fault| unreadable(&fault))?;
+        let file = SafeTensors::deserialize(&bytes).map_err(|fault| unreadable(&fault))?;
+        let arrays = file.iter().filter_map(|(name, view)| {
+            let halves = view.data().as_chunks().0.iter().copied();
+            let values = match view.dtype() {
+                Dtype::F32 => {
+                    view.data().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
+                }
+                Dtype::F16 => halves.map(|it| f16::from_le_bytes(it).into()).collect(),
+                Dtype::BF16 => halves.map(|it| bf16::from_le_bytes(it).into()).collect(),
+                // Batch norm's counters.
+                _ => return None,
+            };
+            Some((name.into(), Array { shape: view.shape().into(), values }))
+        });
+        Ok(Self(arrays.collect()))
+    }
+
+    pub(crate) fn get(&self, name: &str, axes: usize) -> Outcome<&Array> {
+        let array = self.0.get(name).filter(|array| array.shape.len() == axes);
+        Ok(array.ok_or(format!(
+            "the weights have no {name} of {axes} axes; use a ResNet of timm or torchvision"
+        ))?)
+    }
+
+    pub(crate) fn vector(&self, name: &str, len: usize) -> Outcome<&[f32]> {
+        let values = &self.get(name, 1)?.values;
+        if values.len() != len {
+            return Err(format!("{name} has {} values in place of {len}", values.len()).into());
+        }
+        Ok(values)
+    }
+}

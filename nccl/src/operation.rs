@@ -1,0 +1,287 @@
+//! What a rank can do with the others.
+#![allow(unsafe_code)]
+
+use std::{ffi::c_void, fmt, ptr};
+
+use cutwater_core::{
+    Access, DType, Result, Scalar, Slice, error,
+    sys::{CUdeviceptr, CUstream},
+};
+
+use crate::{
+    status::call,
+    sys::{ncclComm_t, ncclDataType_t as Type, ncclRedOp_t},
+};
+
+/// How the ranks' elements are combined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "ncclRedOp_t")]
+pub enum Reduction {
+    /// Their sum.
+    Sum,
+    /// Their product.
+    Product,
+    /// The greatest.
+    Max,
+    /// The least.
+    Min,
+    /// Their sum over the number of ranks.
+    Mean,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    AllReduce(Reduction),
+    AllGather,
+    ReduceScatter(Reduction),
+    Broadcast(usize),
+    Send(usize),
+    Receive(usize),
+}
+
+/// An operation without its borrows.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Step {
+    pub(crate) kind: Kind,
+    pub(crate) dtype: DType,
+    /// The address and the length in bytes of what is read and of what is written.
+    source: (CUdeviceptr, usize),
+    target: (CUdeviceptr, usize),
+}
+
+/// One operation on borrowed memory, for [`Communicator::run`](crate::Communicator::run).
+#[derive(Debug)]
+#[must_use = "an operation does nothing until it is run"]
+pub struct Operation<'a> {
+    pub(crate) step: Step,
+    pub(crate) accesses: [Option<Access<'a>>; 2],
+    held: DType,
+}
+
+impl<'a> Operation<'a> {
+    fn new<T: Scalar>(
+        kind: Kind,
+        source: Option<&'a Slice<T>>,
+        target: Option<&'a mut Slice<T>>,
+    ) -> Self {
+        let span = |slice: &Slice<T>| (slice.as_raw(), slice.byte_len());
+        let (read, written) = (source.map(span), target.as_deref().map(span));
+        let [source_span, target_span] =
+            [read.or(written), written.or(read)].map(Option::unwrap_or_default);
+        let step = Step { kind, dtype: T::DTYPE, source: source_span, target: target_span };
+        Self { step, accesses: [source.map(Slice::read), target.map(Slice::write)], held: T::DTYPE }
+    }
+
+    /// Replaces each element with the reduction of all ranks' elements at its place.
+    #[doc(alias = "ncclAllReduce")]
+    pub fn all_reduce<T: Scalar>(memory: &'a mut Slice<T>, reduction: Reduction) -> Self {
+        Self::new(Kind::AllReduce(reduction), None, Some(memory))
+    }
+
+    /// Fills `whole` with every rank's `part`, in the order of the ranks.
+    #[doc(alias = "ncclAllGather")]
+    pub fn all_gather<T: Scalar>(part: &'a Slice<T>, whole: &'a mut Slice<T>) -> Self {
+        Self::new(Kind::AllGather, Some(part), Some(whole))
+    }
+
+    /// Reduces all ranks' `whole`, and gives each rank its `part` of the result.
+    #[doc(alias = "ncclReduceScatter")]
+    pub fn reduce_scatter<T: Scalar>(
+        whole: &'a Slice<T>,
+        part: &'a mut Slice<T>,
+        reduction: Reduction,
+    ) -> Self {
+        Self::new(Kind::ReduceScatter(reduction), Some(whole), Some(part))
+    }
+
+    /// Gives every rank the elements of `root`.
+    #[doc(alias = "ncclBroadcast")]
+    pub fn broadcast<T: Scalar>(memory: &'a mut Slice<T>, root: usize) -> Self {
+        Self::new(Kind::Broadcast(root), None, Some(memory))
+    }
+
+    /// Sends to a rank that receives as many elements.
+    #[doc(alias = "ncclSend")]
+    pub fn send<T: Scalar>(memory: &'a Slice<T>, to: usize) -> Self {
+        Self::new(Kind::Send(to), Some(memory), None)
+    }
+
+    /// Receives from a rank that sends as many elements.
+    #[doc(alias = "ncclRecv")]
+    pub fn receive<T: Scalar>(memory: &'a mut Slice<T>, from: usize) -> Self {
+        Self::new(Kind::Receive(from), None, Some(memory))
+    }
+
+    /// Takes untyped bytes (`u8`) as elements of this type.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { step: Step { dtype, ..self.step }, ..self }
+    }
+
+    /// All that one rank can check alone.
+    pub(crate) fn check(&self, ranks: usize) -> Result<()> {
+        let Step { dtype, source, target, .. } = self.step;
+        let is_whole = |(address, bytes): (CUdeviceptr, usize)| {
+            (address as usize | bytes).is_multiple_of(dtype.size())
+        };
+        if ![dtype, DType::U8].contains(&self.held) || !is_whole(source) || !is_whole(target) {
+            return Err(error!(
+                InvalidArgument,
+                "{} bytes of {} at {:#x} are not elements of {dtype}; pass whole, aligned ones, as \
+                 that type or as u8",
+                target.1,
+                self.held,
+                target.0
+            ));
+        }
+        self.step.check(ranks)
+    }
+}
+
+impl Step {
+    /// How many elements each rank gives or gets, which is what NCCL counts.
+    pub(crate) fn len(&self) -> usize {
+        self.source.1.min(self.target.1) / self.dtype.size()
+    }
+
+    fn check(&self, ranks: usize) -> Result<()> {
+        let [part, whole] = match self.kind {
+            Kind::Broadcast(rank) | Kind::Send(rank) | Kind::Receive(rank) if rank >= ranks => {
+                return Err(error!(
+                    InvalidArgument,
+                    "cannot {self}, with {ranks} ranks; count them from 0"
+                ));
+            }
+            Kind::AllReduce(_) | Kind::ReduceScatter(_) if self.number_type().is_none() => {
+                return Err(error!(
+                    Unsupported,
+                    "cannot {self}, since NCCL has no arithmetic for that type; convert it"
+                ));
+            }
+            Kind::AllGather => [self.source.1, self.target.1],
+            Kind::ReduceScatter(_) => [self.target.1, self.source.1],
+            _ => return Ok(()),
+        }
+        .map(|bytes| bytes / self.dtype.size());
+        if part.checked_mul(ranks) == Some(whole) {
+            return Ok(());
+        }
+        Err(error!(
+            InvalidArgument,
+            "the whole has {whole} elements and the part {part}; give the whole one part for each of \
+             the {ranks} ranks"
+        ))
+    }
+
+    fn number_type(&self) -> Option<Type> {
+        Some(match self.dtype {
+            DType::I8 => Type::ncclInt8,
+            DType::U8 => Type::ncclUint8,
+            DType::I32 => Type::ncclInt32,
+            DType::U32 => Type::ncclUint32,
+            DType::I64 => Type::ncclInt64,
+            DType::U64 => Type::ncclUint64,
+            DType::F16 => Type::ncclFloat16,
+            DType::BF16 => Type::ncclBfloat16,
+            DType::F32 => Type::ncclFloat32,
+            DType::F64 => Type::ncclFloat64,
+            _ => return None,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The step was checked for this live communicator, whose other ranks do the matching one. Its
+    /// memory is declared on `stream` until NCCL has queued the work.
+    pub(crate) unsafe fn issue(&self, comm: ncclComm_t, stream: CUstream) -> Result<()> {
+        let [source, target] = [self.source, self.target]
+            .map(|it| ptr::without_provenance_mut::<c_void>(it.0 as usize));
+        // What is only moved goes as bytes, so that any type works.
+        let (len, bytes, byte) = (self.len(), self.len() * self.dtype.size(), Type::ncclUint8);
+        let number = self.number_type().unwrap_or(byte);
+        let operator = |reduction| match reduction {
+            Reduction::Sum => ncclRedOp_t::ncclSum,
+            Reduction::Product => ncclRedOp_t::ncclProd,
+            Reduction::Max => ncclRedOp_t::ncclMax,
+            Reduction::Min => ncclRedOp_t::ncclMin,
+            Reduction::Mean => ncclRedOp_t::ncclAvg,
+        };
+        // SAFETY: the check has compared the counts with the memory, and the caller vouches for the
+        // rest.
+        unsafe {
+            match self.kind {
+                _ if len == 0 => Ok(()),
+                Kind::AllReduce(how) => {
+                    call!(ncclAllReduce(source, target, len, number, operator(how), comm, stream))
+                }
+                Kind::ReduceScatter(how) => call!(ncclReduceScatter(
+                    source,
+                    target,
+                    len,
+                    number,
+                    operator(how),
+                    comm,
+                    stream
+                )),
+                Kind::AllGather => call!(ncclAllGather(source, target, bytes, byte, comm, stream)),
+                Kind::Broadcast(root) => {
+                    call!(ncclBroadcast(source, target, bytes, byte, root as i32, comm, stream))
+                }
+                Kind::Send(to) => call!(ncclSend(source, bytes, byte, to as i32, comm, stream)),
+                Kind::Receive(from) => {
+                    call!(ncclRecv(target, bytes, byte, from as i32, comm, stream))
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let elements = format_args!("{} × {}", self.len(), self.dtype).to_string();
+        match self.kind {
+            Kind::AllReduce(how) => write!(f, "all-reduce {elements} by {how:?}"),
+            Kind::AllGather => write!(f, "all-gather parts of {elements}"),
+            Kind::ReduceScatter(how) => write!(f, "reduce-scatter parts of {elements} by {how:?}"),
+            Kind::Broadcast(root) => write!(f, "broadcast {elements} from rank {root}"),
+            Kind::Send(to) => write!(f, "send {elements} to rank {to}"),
+            Kind::Receive(from) => write!(f, "receive {elements} from rank {from}"),
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use cutwater_core::ErrorKind::*;
+    use cutwater_testing::assert_refused;
+
+    use super::*;
+
+    pub(crate) fn step(kind: Kind, dtype: DType, [read, written]: [usize; 2]) -> Step {
+        Step { kind, dtype, source: (0, read * dtype.size()), target: (0, written * dtype.size()) }
+    }
+
+    #[test]
+    fn a_collective_checks_its_outputs_length() {
+        let scatter = Kind::ReduceScatter(Reduction::Sum);
+        step(Kind::AllGather, DType::I16, [5, 15]).check(3).unwrap();
+        step(scatter, DType::F32, [15, 5]).check(3).unwrap();
+        assert_refused(
+            step(Kind::AllGather, DType::F32, [5, 14]).check(3),
+            InvalidArgument,
+            &["14", "5", "3 ranks"],
+        );
+        assert_refused(
+            step(Kind::AllGather, DType::F32, [15, 5]).check(3),
+            InvalidArgument,
+            &["has 5"],
+        );
+        assert_refused(step(scatter, DType::F32, [15, 4]).check(3), InvalidArgument, &["part 4"]);
+        assert_refused(step(scatter, DType::I16, [15, 5]).check(3), Unsupported, &["5 × i16"]);
+        assert_refused(
+            step(Kind::Send(3), DType::U8, [1, 1]).check(3),
+            InvalidArgument,
+            &["rank 3", "3 ranks"],
+        );
+    }
+}

@@ -1,0 +1,206 @@
+//! NCCL on a real GPU: two ranks in two processes, over the loopback interface.
+#![allow(unsafe_code)]
+
+mod ranks;
+
+use std::{
+    env,
+    process::{self, ExitCode},
+    thread,
+    time::{Duration, Instant},
+};
+
+use cutwater_core::{DType, Device, ErrorKind::*, bf16};
+use cutwater_nccl::{Communicator, Id, Operation, Reduction::*};
+use cutwater_testing::{Library, Need, Outcome, Suite, assert_refused, tests};
+use ranks::{PATIENT, Rank};
+
+const BRIEF: Duration = Duration::from_secs(8);
+
+/// Makes a test of each function, which both ranks run.
+macro_rules! on_two_ranks {
+    ($($test:ident),*) => {
+        mod two_ranks {
+            $(pub(crate) fn $test() -> cutwater_testing::Outcome {
+                crate::ranks::on_two_ranks(stringify!($test))
+            })*
+        }
+
+        fn main() -> ExitCode {
+            if let [_, flag, rank, name] = &env::args().collect::<Vec<_>>()[..] && flag == ranks::FLAG {
+                $(if name == stringify!($test) { $test(rank.parse().unwrap()).unwrap() })*
+                return ExitCode::SUCCESS;
+            }
+            let tests = tests![$(two_ranks::$test,)* one_rank_serves_threads_and_refuses_misuse];
+            Suite::from_args().needing(&[Need::Gpu, Need::Library(Library::Nccl)], tests).run()
+        }
+    };
+}
+
+on_two_ranks!(
+    every_operation_gives_its_result,
+    ranks_that_disagree_are_stopped,
+    timeout_ends_the_wait_for_a_dead_rank,
+    timeout_ends_the_wait_for_a_silent_rank,
+    timeout_ends_the_wait_to_join
+);
+
+fn every_operation_gives_its_result(rank: usize) -> Outcome {
+    let Rank { mut world, stream } = Rank::join(rank, PATIENT)?;
+    assert_eq!((world.rank(), world.ranks()), (rank, 2));
+    every_operation(&world, &stream)?;
+    // SAFETY: both ranks run the same code.
+    unsafe { world.assume_agreement() };
+    every_operation(&world, &stream)
+}
+
+fn every_operation(world: &Communicator, stream: &cutwater_core::Stream) -> Outcome {
+    let (rank, other) = (world.rank(), 1 - world.rank());
+    let of = |rank: usize, len: usize| {
+        (0..len).map(move |i| (i % 1000 + 3 * rank) as f32).collect::<Vec<_>>()
+    };
+    // Another stream makes the inputs and reads the results, with no wait but the library's.
+    let side = stream.device().stream()?;
+    for len in [0, 1, 1001, 1 << 20] {
+        let combined = |join: fn(f32, f32) -> f32, len| {
+            of(0, len).into_iter().zip(of(1, len)).map(|(a, b)| join(a, b)).collect::<Vec<_>>()
+        };
+        let reductions: [(_, fn(f32, f32) -> f32); 5] = [
+            (Sum, |a, b| a + b),
+            (Product, |a, b| a * b),
+            (Max, f32::max),
+            (Min, f32::min),
+            (Mean, f32::midpoint),
+        ];
+        for (reduction, join) in reductions {
+            let mut memory = side.upload(&of(rank, len))?;
+            world.run(stream, [Operation::all_reduce(&mut memory, reduction)])?;
+            assert!(side.download(&memory)? == combined(join, len), "{reduction:?} of {len}");
+        }
+        let (own, long) = (side.upload(&of(rank, len))?, side.upload(&of(rank, 2 * len))?);
+        let (mut gathered, mut part) = (side.zeros(2 * len)?, side.zeros(len)?);
+        let (mut shared, mut received) = (side.upload(&of(rank, len))?, side.zeros(len)?);
+        world.run(
+            stream,
+            [
+                Operation::all_gather(&own, &mut gathered),
+                Operation::reduce_scatter(&long, &mut part, Sum),
+                Operation::broadcast(&mut shared, 1),
+                Operation::send(&own, other),
+                Operation::receive(&mut received, other),
+            ],
+        )?;
+        drop((own, long, side.zeros::<f32>(len)?));
+        assert!(side.download(&gathered)? == [of(0, len), of(1, len)].concat());
+        assert!(side.download(&part)? == combined(|a, b| a + b, 2 * len)[rank * len..][..len]);
+        assert!(
+            [side.download(&shared)?, side.download(&received)?] == [of(1, len), of(other, len)]
+        );
+    }
+    let mut halves = stream.upload(&[bf16::ONE, bf16::from_f32(rank as f32)])?;
+    world.run(
+        stream,
+        [Operation::all_reduce(&mut halves.cast_mut::<u8>()?, Sum).dtype(DType::BF16)],
+    )?;
+    assert_eq!(stream.download(&halves)?, [bf16::from_f32(2.0), bf16::ONE]);
+    // One way, and the sender may be gone before it arrives.
+    let mut words = stream.upload(&[rank as i16; 3])?;
+    world.run(
+        stream,
+        [if rank == 1 { Operation::send(&words, 0) } else { Operation::receive(&mut words, 1) }],
+    )?;
+    world.synchronize()?;
+    assert_eq!(stream.download(&words)?, [1; 3]);
+    Ok(())
+}
+
+fn ranks_that_disagree_are_stopped(rank: usize) -> Outcome {
+    let Rank { world, stream } = Rank::join(rank, PATIENT)?;
+    let mut memory = stream.upload(&vec![1f32; 4 + rank])?;
+    let outcome = world.run(&stream, [Operation::all_reduce(&mut memory, Sum)]);
+    // The first to notice aborts, and may do so before its own note has left.
+    if outcome.as_ref().is_err_and(|error| error.kind() != CommunicatorLost) || outcome.is_ok() {
+        assert_refused(outcome, InvalidArgument, &["all-reduce 4 × f32", "all-reduce 5 × f32"]);
+    }
+    assert!(world.synchronize().is_err() && world.run(&stream, []).is_err());
+    assert_eq!(stream.download(&memory)?, vec![1.0; 4 + rank]);
+    Ok(())
+}
+
+/// After one exchange, rank 1 does as `leave` says, and rank 0 goes on with no checks.
+fn left_alone(rank: usize, leave: fn()) -> Outcome {
+    let Rank { mut world, stream } = Rank::join(rank, BRIEF)?;
+    let mut memory = stream.zeros::<f32>(1 << 16)?;
+    world.run(&stream, [Operation::all_reduce(&mut memory, Sum)])?;
+    world.synchronize()?;
+    if rank == 1 {
+        leave();
+        process::exit(0);
+    }
+    // SAFETY: the other rank runs nothing more.
+    unsafe { world.assume_agreement() };
+    let start = Instant::now();
+    let queued =
+        (0..5000).try_for_each(|_| world.run(&stream, [Operation::all_reduce(&mut memory, Sum)]));
+    // This wait knows nothing of NCCL.
+    stream.synchronize()?;
+    assert_refused(queued.and_then(|()| world.synchronize()), CommunicatorLost, &[]);
+    assert!(start.elapsed() < 3 * BRIEF, "{:?}", start.elapsed());
+    stream.fill(&mut memory, 7.0)?;
+    assert_eq!(stream.download(&memory)?[0], 7.0);
+    Ok(())
+}
+
+fn timeout_ends_the_wait_for_a_dead_rank(rank: usize) -> Outcome {
+    left_alone(rank, || thread::sleep(Duration::from_millis(300)))
+}
+
+fn timeout_ends_the_wait_for_a_silent_rank(rank: usize) -> Outcome {
+    left_alone(rank, || thread::sleep(BRIEF + BRIEF / 2))
+}
+
+fn timeout_ends_the_wait_to_join(rank: usize) -> Outcome {
+    if rank == 1 {
+        return Ok(std::io::Read::read_exact(&mut std::io::stdin(), &mut [0; 128])?);
+    }
+    let refusal = Rank::join(0, BRIEF / 2).err().ok_or("it joined alone")?;
+    assert!(
+        refusal.message().is_some_and(|it| it.contains("joining took more than 4s")),
+        "{refusal:?}"
+    );
+    Ok(())
+}
+
+fn one_rank_serves_threads_and_refuses_misuse() -> Outcome {
+    let (gpu, id) = (Device::new(0)?, Id::new()?);
+    assert_refused(Communicator::new(&gpu, &id, 1, 1, PATIENT), InvalidArgument, &["rank 1 of 1"]);
+    let (world, stream) = (Communicator::new(&gpu, &id, 0, 1, PATIENT)?, gpu.stream()?);
+    let (mut memory, mut short) = (stream.upload(&[1u8; 6])?, stream.zeros::<u8>(5)?);
+    assert_refused(
+        world.run(&stream, [Operation::all_gather(&memory, &mut short)]),
+        InvalidArgument,
+        &["5", "6"],
+    );
+    let as_floats = Operation::all_reduce(&mut memory, Sum).dtype(DType::F32);
+    assert_refused(world.run(&stream, [as_floats]), InvalidArgument, &["6 bytes", "f32"]);
+    let captured = stream.capture(|| world.run(&stream, [Operation::broadcast(&mut memory, 0)]));
+    assert_refused(captured, NotCapturable, &["communication"]);
+
+    let to_itself = |value: u32| {
+        let stream = gpu.stream()?;
+        let (sent, mut received) = (stream.upload(&[value; 99])?, stream.zeros::<u32>(99)?);
+        world.run(&stream, [Operation::send(&sent, 0), Operation::receive(&mut received, 0)])?;
+        stream.download(&received)
+    };
+    thread::scope(|scope| {
+        for value in 1..5 {
+            scope.spawn(move || {
+                (0..9).for_each(|_| assert_eq!(to_itself(value).unwrap(), [value; 99]))
+            });
+        }
+    });
+    world.synchronize()?;
+    let unmatched = [Operation::send(&memory, 0), Operation::receive(&mut short, 0)];
+    assert_refused(world.run(&stream, unmatched), InvalidArgument, &["6 × u8", "5 × u8"]);
+    Ok(())
+}
