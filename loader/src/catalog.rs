@@ -7,13 +7,17 @@ use crate::{Library, Version};
 /// The CUDA majors that the bindings are known to fit.
 pub(crate) const CUDA_MAJORS: RangeInclusive<u32> = 11..=13;
 
+/// The first NCCL with `ncclCommInitRankConfig` and `ncclCommFinalize`, without which making or
+/// ending a communicator can block for ever.
+pub(crate) const OLDEST_NCCL: Version = Version::new(2, 14, 0);
+
 pub(crate) struct Spec {
     pub(crate) title: &'static str,
     /// The file name without `lib`, version or extension.
     pub(crate) stem: &'static str,
     /// The override. Libraries that must come from one folder share it.
     pub(crate) variable: &'static str,
-    /// The usual file names, for messages.
+    /// The usual file names, for messages. Empty where the library does not exist.
     pub(crate) linux_files: &'static str,
     pub(crate) windows_files: &'static str,
     /// The library's own majors that can be used.
@@ -23,7 +27,7 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
-    /// Whether its major is that of the CUDA it was built for, as cuDNN's is not.
+    /// Whether its major is that of the CUDA it was built for, as cuDNN's and NCCL's are not.
     pub(crate) fn follows_cuda(&self) -> bool {
         self.majors == CUDA_MAJORS
     }

@@ -30,6 +30,16 @@ pub(crate) struct Header {
     pub(crate) needs: Vec<String>,
     /// The folders in which the system looks for those.
     pub(crate) run_path: Vec<String>,
+    /// For an NCCL whose banner was found.
+    pub(crate) nccl: Option<NcclBuild>,
+}
+
+/// What the banner in an NCCL's file says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NcclBuild {
+    pub(crate) version: Version,
+    /// The CUDA that it was built with.
+    pub(crate) cuda: Version,
 }
 
 /// What a cuDNN reports.

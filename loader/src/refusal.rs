@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Library, Version};
+use crate::{Library, Version, catalog::OLDEST_NCCL};
 
 /// Each message follows the path of the file that it is about.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +31,8 @@ pub(crate) enum Refusal {
     Misnamed(String),
     #[error("version {0}, which cutwater does not support")]
     Unsupported(u32),
+    #[error("version {0}, and cutwater needs {OLDEST_NCCL} or later to time out a lost rank")]
+    OldNccl(Version),
     #[error("incomplete: its folder lacks {0}")]
     Incomplete(String),
     #[error("it needs {}: {}", .0.display(), .1)]

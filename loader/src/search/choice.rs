@@ -16,6 +16,8 @@ pub(super) enum Drawback {
     DropsAGpu,
     #[error("it is older than the GPU")]
     OlderThanGpu,
+    #[error("its file does not say which CUDA it was built for")]
+    UnknownCuda,
     #[error("no cuBLAS of its release is beside it")]
     Stray,
     #[error("its name does not show that it matches the kernel module")]

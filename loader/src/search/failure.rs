@@ -15,6 +15,10 @@ impl Search<'_> {
         explanation: &Explanation,
         refusals: &[Refusal],
     ) -> Error {
+        if !self.can_exist(library) {
+            let cause = format!("{library} does not exist for Windows.");
+            return Error::missing(library, cause, "run the program on Linux, or in WSL 2.".into());
+        }
         let spec = library.spec();
         let files = match self.os() {
             Os::Linux => spec.linux_files,
@@ -103,11 +107,22 @@ impl Search<'_> {
                  system binds every other copy to it."
             );
         }
+        if library == Library::Nccl && self.programs_own.iter().any(|it| it.name.is(library.name()))
+        {
+            return "replace the NCCL that this process loaded first, such as PyTorch's, since \
+                    a process can use only one."
+                .into();
+        }
         if self.machine.is_privileged() {
             return format!("install {library} for the whole system, such as in /usr/local/cuda.");
         }
         // NVIDIA's aarch64 wheels are for servers.
-        let install = if system::has(self.machine, "/etc/nv_tegra_release") {
+        let is_jetson = system::has(self.machine, "/etc/nv_tegra_release");
+        let is_cuda_11_on_arm = self.machine.platform().arch == "aarch64"
+            && self.hardware.as_ref().is_some_and(|it| it.cuda.major == 11);
+        let install = if library == Library::Nccl && (is_jetson || is_cuda_11_on_arm) {
+            "build NCCL from source, since `cutwater setup` has none for this machine"
+        } else if is_jetson {
             "run `sudo apt install nvidia-jetpack`"
         } else {
             "run `cutwater setup`, which installs NVIDIA's libraries for this user"

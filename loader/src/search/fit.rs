@@ -21,7 +21,7 @@ const FIRST_CUDA: &[(u32, (u32, u32))] = &[(9, (11, 8)), (10, (12, 8))];
 /// What the driver in use reports.
 #[derive(Clone, Debug)]
 pub(crate) struct Hardware {
-    cuda: Version,
+    pub(super) cuda: Version,
     capabilities: Vec<(u32, u32)>,
 }
 

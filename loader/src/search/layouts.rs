@@ -17,6 +17,8 @@ const LINUX: &[Layout] = &[
         trees: &["", "#", "cuda", "cuda/#", "math_libs", "math_libs/#"],
         leaves: &["", "lib64", "lib", "targets/*/lib", "lib/{arch}-linux-gnu"],
     },
+    // The HPC SDK's NCCL.
+    Layout { trees: &["comm_libs", "comm_libs/#"], leaves: &["nccl/lib"] },
     // Wheels.
     Layout {
         trees: &["", "lib/python#/*-packages", "lib64/python#/*-packages"],
@@ -75,13 +77,16 @@ pub(super) fn around(machine: &dyn Machine, folder: &Path) -> Vec<PathBuf> {
     // Each wheel has its own folder in `nvidia`.
     let wheels = root.ancestors().take(2).find(|it| it.ends_with("nvidia"));
     roots.extend(wheels.and_then(Path::parent).map(Path::to_owned));
-    // The HPC SDK keeps cuBLAS in `math_libs/<version>`, beside `cuda/<version>`.
+    // The HPC SDK keeps cuBLAS in `math_libs/<version>` and NCCL in `comm_libs/<version>/nccl`,
+    // beside `cuda/<version>`.
     for root in [Some(root.to_owned()), machine.real_path(root)].into_iter().flatten() {
         if let Some(cuda) = root.ancestors().take(2).find(|it| it.ends_with("cuda")) {
-            let version = root.strip_prefix(cuda).into_iter().flatten();
-            let mut math_libs = cuda.with_file_name("math_libs");
-            math_libs.extend(version);
-            roots.push(math_libs);
+            let sibling = |name| {
+                let mut sibling = cuda.with_file_name(name);
+                sibling.extend(root.strip_prefix(cuda).into_iter().flatten());
+                sibling
+            };
+            roots.extend([sibling("math_libs"), sibling("comm_libs").join("nccl")]);
         }
     }
     roots.retain(|root| root != folder && root.parent().is_some() && machine.is_folder(root));

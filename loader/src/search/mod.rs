@@ -1,8 +1,8 @@
 //! The search for one library on one [`Machine`].
 //!
 //! `order` and `layouts` say where to look, and `places` finds those folders. `prospects` checks
-//! the files in them without running any. `driver`, `toolkit` and `cudnn` then rank the sound ones
-//! by the rules of `fit`, and `choice` opens them until one works.
+//! the files in them without running any. `driver`, `toolkit`, `cudnn` and `nccl` then rank the
+//! sound ones by the rules of `fit`, and `choice` opens them until one works.
 
 mod choice;
 mod cudnn;
@@ -14,6 +14,7 @@ mod glob;
 mod layouts;
 mod ld_config;
 mod names;
+mod nccl;
 mod order;
 mod places;
 mod prospects;
@@ -116,6 +117,7 @@ pub(crate) fn find(
     let choice = match library {
         Library::Driver => search.choose_driver(),
         Library::Cudnn => search.choose_cudnn(),
+        Library::Nccl => search.choose_nccl(),
         _ => search.choose_from_toolkit(library, None),
     };
     let opened = machine.in_process().into_iter().filter(|path| !before.contains(path));

@@ -58,6 +58,9 @@ impl Search<'_> {
     }
 
     pub(super) fn collect_places(&self, library: Library) -> Places {
+        if !self.can_exist(library) {
+            return Places::default();
+        }
         let mut collector = Collector {
             search: self,
             library,
@@ -323,13 +326,19 @@ impl Collector<'_> {
     fn neighbours(&mut self) -> Vec<PathBuf> {
         let search = self.search;
         let mut paths = Vec::new();
-        for &library in Library::ALL.iter().filter(|&&it| it != Library::Driver) {
+        // Few programs use NCCL, so where it lies has no say in the choice of the others.
+        let is_nccl = self.library == Library::Nccl;
+        let leads_here =
+            |library| library != Library::Driver && (is_nccl || library != Library::Nccl);
+        for &library in Library::ALL.iter().filter(|&&it| leads_here(it)) {
             paths.extend(search.demanded(library).map(|(_, path)| path));
             let loaded = search.in_process().into_iter().filter(|it| it.name.is(library.name()));
             paths.extend(loaded.map(|file| file.path));
         }
         for step in order::steps(search.os(), self.library) {
-            if let Step::RootsOf(_, variable) = step {
+            if let Step::RootsOf(library, variable) = step
+                && leads_here(library)
+            {
                 paths.extend(self.quiet_entries(variable));
             }
         }

@@ -1,5 +1,6 @@
 //! Checks a library file before the system maps it: a truncated one would kill the process.
 
+mod nccl;
 #[cfg(test)]
 mod tests;
 
@@ -92,7 +93,9 @@ fn read_elf<'a>(file: impl ReadRef<'a>, length: u64, arch: &str) -> Result<Heade
         return Err(Refusal::Stub);
     }
     let run_path = texts(elf::DT_RUNPATH).chain(texts(elf::DT_RPATH)).next().unwrap_or_default();
+    let is_nccl = soname.as_ref().is_some_and(|name| name.starts_with("libnccl.so"));
     Ok(Header {
+        nccl: is_nccl.then(|| nccl::build(file, elf)).flatten(),
         soname,
         needs: texts(elf::DT_NEEDED).collect(),
         run_path: run_path.split_terminator(':').map(str::to_owned).collect(),

@@ -3,6 +3,7 @@
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
+use crate::{Version, machine::NcclBuild};
 
 const LINUX: Platform = Platform { os: Os::Linux, arch: "x86_64" };
 const WINDOWS: Platform = Platform { os: Os::Windows, arch: "x86_64" };
@@ -35,6 +36,17 @@ fn elf(machine: u64, constant: &str) -> Vec<u8> {
         (700, constant),
     ];
     image(&[&header[..], &load, &dynamic, &entries].concat(), &texts)
+}
+
+/// With two sections after the empty first: the names of sections, and `constants`.
+fn nccl(constants: &str) -> Vec<u8> {
+    let table = [(40, 8, 832), (58, 2, 64), (60, 2, 3), (62, 2, 1)];
+    let names = [(900, 4, 3), (920, 8, 600), (928, 8, 16)];
+    let rodata = [(960, 4, 1), (964, 4, 1), (984, 8, 700), (992, 8, 128)];
+    let sections = image(&[&table[..], &names, &rodata].concat(), &[(601, ".rodata")]);
+    let mut bytes: Vec<_> = elf(62, constants).iter().zip(sections).map(|(a, b)| a | b).collect();
+    bytes[513..][..13].copy_from_slice(b"libnccl.so.2\0");
+    bytes
 }
 
 fn dll(machine: u64, magic: u64) -> Vec<u8> {
@@ -104,6 +116,34 @@ fn text_and_half_written_files_are_not_libraries() {
 #[test]
 fn a_stub_that_would_print_is_known_without_being_called() {
     assert_eq!(check(&elf(62, STUB_NOTICE), LINUX), Err(Refusal::Stub));
+}
+
+#[test]
+fn the_banner_of_nccl_gives_its_version_and_its_cuda() {
+    let build = |constants| check(&nccl(constants), LINUX).unwrap().nccl;
+    let expected = NcclBuild { version: Version::new(2, 28, 9), cuda: Version::new(13, 0, 0) };
+    for banner in [
+        "NCCL version 2.28.9+cuda13.0",
+        "NCCL version %s\0NCCL version 2.28.9 compiled\0%sNCCL version 2.28.9a1+cuda13.0\n",
+    ] {
+        assert_eq!(build(banner), Some(expected), "{banner}");
+    }
+    for other in ["", "NCCL version +cuda", "NCCL version 2.28.9+cuda99999999999.0"] {
+        assert_eq!(build(other), None, "{other}");
+    }
+}
+
+#[test]
+fn damage_to_the_sections_of_nccl_loses_its_banner_at_worst() {
+    let mut random = StdRng::seed_from_u64(6);
+    let mut lost = 0;
+    for _ in 0..2000 {
+        let mut bytes = nccl("NCCL version 2.28.9+cuda13.0");
+        let (start, width) = (random.random_range(600..1016), random.random_range(1..9));
+        bytes[start..][..width].fill(random.random());
+        lost += usize::from(check(&bytes, LINUX).unwrap().nccl.is_none());
+    }
+    assert!((100..1900).contains(&lost), "{lost}");
 }
 
 #[test]

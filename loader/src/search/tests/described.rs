@@ -12,7 +12,7 @@ use std::{
 use super::layout::{File, Kind, Layout};
 use crate::{
     Library, Version,
-    machine::{Answer, CudnnBuild, Header, Machine, Opened, Os, Platform},
+    machine::{Answer, CudnnBuild, Header, Machine, NcclBuild, Opened, Os, Platform},
     refusal::Refusal,
 };
 
@@ -217,8 +217,12 @@ impl Machine for Described {
         let file = self.file(path).ok_or(Refusal::NotALibrary)?.clone();
         match file.kind {
             Kind::Lib | Kind::Stub => {
+                let nccl = (file.lib == "nccl" && !file.cuda.is_empty()).then(|| NcclBuild {
+                    version: version(&file.version),
+                    cuda: version(&file.cuda),
+                });
                 let soname = (!self.tree.layout.is_windows()).then_some(file.soname);
-                Ok(Header { soname, needs: file.needs, run_path: file.run_path })
+                Ok(Header { soname, needs: file.needs, run_path: file.run_path, nccl })
             }
             Kind::Truncated if file.size == 0 => Err(Refusal::Empty),
             Kind::Truncated => Err(Refusal::Truncated(file.size)),

@@ -227,6 +227,12 @@ impl Layout {
         self.library(folder, "cudnn", &major, File { opens, ..file })
     }
 
+    /// With an empty `cuda`, its file has no banner.
+    pub(super) fn nccl(self, folder: &str, version: &str, cuda: &str) -> Self {
+        let file = File { version: version.into(), cuda: cuda.into(), ..File::default() };
+        self.library(folder, "nccl", "2", file)
+    }
+
     /// All four libraries, as `pip install --target` lays them out.
     pub(super) fn wheels(self, target: &str, cuda: &str) -> Self {
         let leaf = if self.is_windows() { "bin" } else { "lib" };

@@ -5,6 +5,7 @@ mod described;
 mod drivers;
 mod installs;
 mod layout;
+mod nccl;
 mod outcome;
 mod sets;
 mod settings;
@@ -31,7 +32,8 @@ fn every_reported_layout_gives_its_expected_result_whichever_library_is_used_fir
 
 #[test]
 fn a_library_opens_no_other_that_it_can_do_without() {
-    let needs: [(Library, &[&str]); 4] = [
+    let needs: [(Library, &[&str]); 5] = [
+        (Library::Nccl, &["nccl"]),
         (Library::Driver, &[]),
         (Library::Nvrtc, &["nvrtc", "nvrtc-builtins"]),
         (Library::CublasLt, &["cublasLt"]),
