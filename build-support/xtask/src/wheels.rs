@@ -77,10 +77,7 @@ impl Generation {
 
     /// Installs the wheels unless they are there already, and returns their folder.
     pub(crate) fn install(self) -> Result<PathBuf> {
-        let pins = self.requirements();
-        downloads::folder(&self.name(), pins, |folder| {
-            process::quietly(python("pip").args(PIP_INSTALL).arg("--target").arg(folder).args(pins))
-        })
+        install(&self.name(), self.requirements())
     }
 
     /// The same, in a virtual environment of their own.
@@ -95,18 +92,28 @@ impl Generation {
     /// The libraries of the platform with these wheel `tags`, in a folder that has them where that
     /// platform's virtual environments have their `site_packages`.
     pub(crate) fn install_foreign(self, tags: &[&str], site_packages: &str) -> Result<PathBuf> {
-        let pins = self.foreign_requirements();
-        downloads::folder(&format!("{}-{}", tags[0], self.name()), pins, |folder| {
+        let mut pins = self.foreign_requirements().to_vec();
+        if tags[0].contains("linux") {
+            pins.extend(self.requirements().iter().filter(|pin| pin.starts_with("nvidia-nccl")));
+        }
+        downloads::folder(&format!("{}-{}", tags[0], self.name()), &pins, |folder| {
             process::quietly(
                 python("pip")
                     .args(PIP_INSTALL)
                     .args(tags.iter().flat_map(|tag| ["--platform", tag]))
                     .arg("--target")
                     .arg(folder.join(site_packages))
-                    .args(pins),
+                    .args(&pins),
             )
         })
     }
+}
+
+/// Installs `pins` in the folder `name` unless they are there already, and returns it.
+pub(crate) fn install(name: &str, pins: &[&str]) -> Result<PathBuf> {
+    downloads::folder(name, pins, |folder| {
+        process::quietly(python("pip").args(PIP_INSTALL).arg("--target").arg(folder).args(pins))
+    })
 }
 
 fn python(module: &str) -> Command {

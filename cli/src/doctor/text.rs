@@ -2,7 +2,7 @@
 
 use cutwater::{
     doctor::{LibraryReport, Report},
-    loader::{Gpu, Library, Verdict},
+    loader::{Error, Gpu, Library, Verdict},
 };
 
 /// The refusals shown for each library, so that the report fits one screen.
@@ -24,6 +24,17 @@ pub(super) fn render(report: &Report, verbose: bool) -> String {
     lines.extend(remedies(report));
     lines.push(conclusion(report));
     lines.join("\n") + "\n"
+}
+
+/// Its absence is then nothing that could be mended.
+fn cannot_exist(library: Library) -> bool {
+    cfg!(windows) && library == Library::Nccl
+}
+
+/// The errors of the libraries that this machine could have, and lacks.
+fn missing(report: &Report) -> impl Iterator<Item = &Error> {
+    let errors = report.libraries.iter().filter_map(|it| it.loaded.as_ref().err());
+    errors.filter(|error| !cannot_exist(error.library()))
 }
 
 /// Puts `title` before the first line, and indents the rest to match.
@@ -52,6 +63,7 @@ fn library_lines(report: &LibraryReport, verbose: bool) -> Vec<String> {
             chosen.path.display().to_string(),
         ],
         (Ok(loaded), None) => vec![loaded.version().to_string()],
+        (Err(_), _) if cannot_exist(report.library) => vec!["does not exist for Windows".into()],
         (Err(_), _) if search.candidates.is_empty() => vec!["not found".into()],
         (Err(_), _) => vec!["no usable copy".into()],
     };
@@ -78,8 +90,8 @@ fn library_lines(report: &LibraryReport, verbose: bool) -> Vec<String> {
 
 /// Libraries with the same remedy share a line.
 fn remedies(report: &Report) -> Vec<String> {
-    let missing = report.libraries.iter().filter_map(|it| it.loaded.as_ref().err());
-    let remedies: Vec<_> = missing.filter_map(|it| Some((it.library(), it.remedy()?))).collect();
+    let remedies: Vec<_> =
+        missing(report).filter_map(|it| Some((it.library(), it.remedy()?))).collect();
     let line = |same: &[(Library, &str)]| {
         let libraries: Vec<_> = same.iter().map(|(library, _)| library.to_string()).collect();
         format!("To get {}: {}", libraries.join(" and "), same[0].1)
@@ -88,7 +100,7 @@ fn remedies(report: &Report) -> Vec<String> {
 }
 
 fn conclusion(report: &Report) -> String {
-    let is_complete = report.libraries.iter().all(|it| it.loaded.is_ok());
+    let is_complete = missing(report).next().is_none();
     match (report.is_usable(), is_complete) {
         (true, true) => "Everything works.",
         (true, false) => "The GPU works, for programs that can do without what is missing.",

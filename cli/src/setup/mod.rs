@@ -18,6 +18,7 @@ const LICENCE: &str = "\
 These are NVIDIA's packages, and installing them means accepting NVIDIA's licences:
   CUDA   https://docs.nvidia.com/cuda/eula/
   cuDNN  https://docs.nvidia.com/deeplearning/cudnn/backend/latest/reference/eula.html
+  NCCL   https://docs.nvidia.com/deeplearning/nccl/sla/
 Each package's License.txt is installed with it.";
 
 #[derive(clap::Args)]
@@ -58,20 +59,18 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         }
         None => store.add(&plan, |work| {
             let installer = Installer::find(options.installer, work)?;
-            say(format_args!(
-                "Installing with {installer}. The result takes up to 2.5 GB of disk."
-            ));
+            say(format_args!("Installing with {installer}. The result takes up to 3 GB of disk."));
             installer.install(&plan.wheels, work)
         })?,
     };
     say(format_args!("Installed in {}.", install.display()));
-    if plan.warnings.is_empty() { confirm(&install) } else { Ok(()) }
+    if plan.warnings.is_empty() { confirm(&install, &plan) } else { Ok(()) }
 }
 
 /// Loads each library as a program would, since another install may come earlier in the search.
-fn confirm(install: &Path) -> anyhow::Result<()> {
+fn confirm(install: &Path, plan: &Plan) -> anyhow::Result<()> {
     let mut all_load = true;
-    for &library in Library::ALL.iter().filter(|&&library| library != Library::Driver) {
+    for &library in Library::ALL.iter().filter(|&&library| plan.installs(library)) {
         match load(library).map(|loaded| (loaded.version(), loaded.path())) {
             Ok((version, Some(path))) if !path.starts_with(install) => say(format_args!(
                 "{library} {version} is still taken from {}, which comes earlier in the search. \

@@ -8,6 +8,9 @@ use cutwater::loader::{Library, Version};
 /// A compute capability.
 type Capability = (u32, u32);
 
+/// Wheels, each with the oldest GPU that it runs on, the newest release first.
+type Releases = &'static [(Capability, &'static str)];
+
 struct Generation {
     cuda: u32,
     oldest_gpu: Capability,
@@ -15,12 +18,12 @@ struct Generation {
     newest_gpu: Option<Capability>,
     /// NVRTC, cuBLAS, and the headers that kernels include.
     wheels: &'static [&'static str],
-    /// Each with the oldest GPU that it runs on, the newest release first.
-    cudnn: &'static [(Capability, &'static str)],
+    cudnn: Releases,
+    nccl: Releases,
 }
 
-/// The newest first. Each version exists for Windows and both Linux processors, but for cuDNN on
-/// aarch64 with CUDA 11.
+/// The newest first. Each version exists for Windows and both Linux processors, but for NCCL on
+/// Windows, and cuDNN and NCCL on aarch64 with CUDA 11.
 const GENERATIONS: &[Generation] = &[
     Generation {
         cuda: 13,
@@ -34,6 +37,7 @@ const GENERATIONS: &[Generation] = &[
             "nvidia-cublas==13.1.1.3",
         ],
         cudnn: &[((7, 5), "nvidia-cudnn-cu13==9.19.1.2")],
+        nccl: &[((7, 5), "nvidia-nccl-cu13==2.28.9")],
     },
     Generation {
         cuda: 12,
@@ -50,6 +54,7 @@ const GENERATIONS: &[Generation] = &[
             ((7, 5), "nvidia-cudnn-cu12==9.29.0.40"),
             ((5, 0), "nvidia-cudnn-cu12==9.10.2.21"),
         ],
+        nccl: &[((6, 0), "nvidia-nccl-cu12==2.28.9"), ((5, 0), "nvidia-nccl-cu12==2.27.7")],
     },
     Generation {
         cuda: 11,
@@ -63,6 +68,7 @@ const GENERATIONS: &[Generation] = &[
             "nvidia-cublas-cu11==11.11.3.6",
         ],
         cudnn: &[((5, 0), "nvidia-cudnn-cu11==9.10.2.21"), ((3, 5), "nvidia-cudnn-cu11==8.9.4.25")],
+        nccl: &[((3, 5), "nvidia-nccl-cu11==2.21.5")],
     },
 ];
 
@@ -82,6 +88,7 @@ pub(super) struct Target {
     gpus: Vec<Capability>,
     is_arm: bool,
     is_jetson: bool,
+    is_windows: bool,
 }
 
 impl Target {
@@ -97,7 +104,14 @@ impl Target {
             gpus: cutwater::loader::gpus().iter().map(|gpu| gpu.compute_capability).collect(),
             is_arm: arch == "aarch64",
             is_jetson: Path::new("/etc/nv_tegra_release").exists(),
+            is_windows: os == "windows",
         })
+    }
+
+    /// The newest release that runs on every GPU, or else the oldest.
+    fn best_of(&self, releases: Releases) -> Option<&'static str> {
+        let fits = |(oldest, _): &&(Capability, _)| self.gpus.iter().all(|gpu| gpu >= oldest);
+        releases.iter().find(fits).or(releases.last()).map(|&(_, wheel)| wheel)
     }
 
     /// Why `generation` would not run on all of this machine.
@@ -153,14 +167,27 @@ impl Plan {
             wheels: generation.wheels.to_vec(),
             warnings: target.misfit(generation).into_iter().collect(),
         };
-        if target.is_arm && generation.cuda == 11 {
+        let is_cuda_11_on_arm = target.is_arm && generation.cuda == 11;
+        if is_cuda_11_on_arm {
             plan.warnings.push("cuDNN is left out: it has no CUDA 11 package for aarch64".into());
         } else {
-            let fits = |(oldest, _): &&(Capability, _)| target.gpus.iter().all(|gpu| gpu >= oldest);
-            let cudnn = generation.cudnn.iter().find(fits).or(generation.cudnn.last());
-            plan.wheels.extend(cudnn.map(|(_, wheel)| wheel));
+            plan.wheels.extend(target.best_of(generation.cudnn));
+        }
+        // Its absence is no warning: most programs use one GPU, and the rest is still confirmed.
+        if !(target.is_windows || target.is_jetson || is_cuda_11_on_arm) {
+            plan.wheels.extend(target.best_of(generation.nccl));
         }
         Ok(plan)
+    }
+
+    pub(super) fn installs(&self, library: Library) -> bool {
+        let has = |prefix| self.wheels.iter().any(|wheel| wheel.starts_with(prefix));
+        match library {
+            Library::Driver => false,
+            Library::Cudnn => has("nvidia-cudnn-"),
+            Library::Nccl => has("nvidia-nccl-"),
+            _ => true,
+        }
     }
 }
 
@@ -170,7 +197,7 @@ mod tests {
 
     fn target(driver: u32, gpus: &[Capability]) -> Target {
         let driver = Ok(Version::new(driver, 2, 0));
-        Target { driver, gpus: gpus.to_vec(), is_arm: false, is_jetson: false }
+        Target { driver, gpus: gpus.to_vec(), is_arm: false, is_jetson: false, is_windows: false }
     }
 
     #[test]
@@ -187,7 +214,8 @@ mod tests {
         ];
         for (driver, gpus, cuda, cudnn) in machines {
             let plan = Plan::new(&target(driver, gpus), None).unwrap();
-            assert_eq!((plan.cuda, plan.wheels.last()), (cuda, Some(&cudnn)), "{driver} {gpus:?}");
+            assert_eq!(plan.cuda, cuda, "{driver} {gpus:?}");
+            assert!(plan.wheels.contains(&cudnn), "{plan:?}");
             assert!(plan.warnings.is_empty());
         }
     }
@@ -219,6 +247,34 @@ mod tests {
         let plan = Plan::new(&Target { is_arm: true, ..target(11, &[(8, 0)]) }, None).unwrap();
         assert!(!plan.wheels.iter().any(|wheel| wheel.contains("cudnn")));
         assert_eq!(plan.warnings.len(), 1);
+    }
+
+    #[test]
+    fn nccl_is_for_the_same_major_and_every_gpu() {
+        let machines = [
+            (target(13, &[(9, 0)]), "nvidia-nccl-cu13==2.28.9"),
+            (target(13, &[(7, 0)]), "nvidia-nccl-cu12==2.28.9"),
+            (target(12, &[(8, 0), (5, 2)]), "nvidia-nccl-cu12==2.27.7"),
+            (Target { is_arm: true, ..target(12, &[(9, 0)]) }, "nvidia-nccl-cu12==2.28.9"),
+            (target(11, &[(3, 7)]), "nvidia-nccl-cu11==2.21.5"),
+        ];
+        for (target, nccl) in machines {
+            let plan = Plan::new(&target, None).unwrap();
+            assert!(plan.wheels.contains(&nccl) && plan.installs(Library::Nccl), "{plan:?}");
+        }
+    }
+
+    #[test]
+    fn nccl_is_neither_installed_nor_expected_where_it_has_no_package() {
+        for target in [
+            Target { is_windows: true, ..target(13, &[(8, 9)]) },
+            Target { is_arm: true, is_jetson: true, ..target(13, &[(11, 0)]) },
+            Target { is_arm: true, ..target(11, &[(8, 0)]) },
+        ] {
+            let plan = Plan::new(&target, None).unwrap();
+            assert!(!plan.installs(Library::Nccl) && plan.installs(Library::Cublas), "{plan:?}");
+            assert!(!plan.warnings.concat().contains("NCCL"), "{plan:?}");
+        }
     }
 
     #[test]

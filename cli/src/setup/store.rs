@@ -214,6 +214,15 @@ mod tests {
     }
 
     #[test]
+    fn an_install_that_lacks_one_of_the_wheels_is_not_taken_for_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::lock(folder.path()).unwrap();
+        let earlier = add(&store, 12, "a==1", "a-1").unwrap();
+        assert_eq!(store.find(&Plan { wheels: vec!["a==1", "b==1"], ..plan(12, "") }), None);
+        assert_eq!(store.find(&plan(12, "a==1")), Some(earlier));
+    }
+
+    #[test]
     fn asking_again_for_an_earlier_major_puts_it_first() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::lock(folder.path()).unwrap();

@@ -85,6 +85,33 @@ pub(crate) fn asking_one_cudnn_does_not_spoil_the_next(sandbox: &Sandbox) {
     );
 }
 
+pub(crate) fn an_nccl_that_does_not_fit_is_refused_unopened(sandbox: &Sandbox) {
+    let driver = sandbox.library("libcuda.so.1", &["DRIVER=0", "CUDA=12"]);
+    let too_new = sandbox.library("new/libnccl.so.2", &["NCCL=28", "CUDA=13"]);
+    let too_old = sandbox.library("old/libnccl.so.2", &["NCCL=13", "CUDA=11"]);
+    let fitting = sandbox.library("fit/libnccl.so.2", &["NCCL=27", "CUDA=12"]);
+    let mut doctor = sandbox.cutwater(&["doctor", "--json"]);
+    doctor.env("CUTWATER_DRIVER", driver).env_remove("CUTWATER_NCCL");
+    doctor.env("NCCL_HOME", too_new).env("NCCL_ROOT", too_old).env("CUDA_HOME", &fitting);
+    let output = doctor.output().unwrap();
+
+    let (nccl, log) = (&libraries(&output)["nccl"], printed(&output));
+    assert_eq!([&nccl["path"], &nccl["version"]], [text(&fitting), "2.27.3"], "{log}");
+    let reason = |index: usize| nccl["candidates"][index]["reason"].as_str().unwrap();
+    assert!(reason(0).contains("CUDA 13 driver") && reason(1).contains("2.14 or later"), "{nccl}");
+    assert_eq!(log.matches("opened NCCL").count(), 1, "{log}");
+}
+
+pub(crate) fn a_missing_nccl_is_reported_as_the_system_allows(sandbox: &Sandbox) {
+    let (words, cause) = match cfg!(windows) {
+        true => ("does not exist for Windows", "does not exist for Windows"),
+        false => ("To get NCCL: set CUTWATER_NCCL", "libnccl.so.2"),
+    };
+    assert_prints(&mut sandbox.cutwater(&["doctor"]), 1, &[words]);
+    let nccl = &libraries(&sandbox.cutwater(&["doctor", "--json"]).output().unwrap())["nccl"];
+    assert!(nccl["error"].as_str().unwrap().contains(cause), "{nccl}");
+}
+
 pub(crate) fn files_that_would_kill_or_stall_the_process_are_refused(sandbox: &Sandbox) {
     let cut = sandbox.library("bad/libcublasLt.so.12", &["CUBLASLT", "CUDA=12"]);
     fs::File::options().write(true).open(cut).unwrap().set_len(2048).unwrap();

@@ -21,6 +21,7 @@ macro_rules! tests {
 
 const ANYWHERE: &[Test] = tests![
     doctor::a_wrong_override_is_explained_in_every_form,
+    doctor::a_missing_nccl_is_reported_as_the_system_allows,
     setup::a_dry_run_names_the_packages_and_the_licence_and_writes_nothing,
     setup::each_missing_precondition_is_named,
 ];
@@ -29,6 +30,7 @@ const WITH_STAND_INS: &[Test] = tests![
     doctor::a_driver_that_would_not_start_is_never_started_here,
     doctor::a_library_that_loads_but_does_not_work_fails_its_trial,
     doctor::asking_one_cudnn_does_not_spoil_the_next,
+    doctor::an_nccl_that_does_not_fit_is_refused_unopened,
     doctor::files_that_would_kill_or_stall_the_process_are_refused,
     doctor::the_current_folder_is_not_searched,
     setup::an_interrupted_run_leaves_the_earlier_install_in_use,

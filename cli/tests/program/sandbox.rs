@@ -29,7 +29,7 @@ impl Sandbox {
         command.args(arguments).env_clear().current_dir(self.0.path());
         command.envs(std::env::var_os("SystemRoot").map(|root| ("SystemRoot", root)));
         command.env("CUTWATER_HOME", self.path("home"));
-        for library in ["DRIVER", "NVRTC", "CUBLAS", "CUDNN"] {
+        for library in ["DRIVER", "NVRTC", "CUBLAS", "CUDNN", "NCCL"] {
             command.env(format!("CUTWATER_{library}"), self.path("nothing"));
         }
         command

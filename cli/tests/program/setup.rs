@@ -62,7 +62,7 @@ pub(crate) fn an_interrupted_run_leaves_the_earlier_install_in_use(sandbox: &San
     };
 
     // The stand-in has no NVRTC, which the check at the end has to notice.
-    let words = ["nvidia-cudnn-cu12==9.10", "1-cuda12", "not all load"];
+    let words = ["nvidia-cudnn-cu12==9.10", "nvidia-nccl-cu12", "1-cuda12", "not all load"];
     assert_prints(&mut cutwater(&["setup"]), 1, &words);
     assert_eq!(offered(), ["1-cuda12"]);
 

@@ -18,6 +18,14 @@ int cuInit(unsigned flags) {
 #elif defined CUBLASLT
 int cublasLtGetProperty(int which, int *value) { *value = which ? 0 : CUDA; return 0; }
 
+#elif defined NCCL
+#define QUOTED(x) #x
+#define TEXT(x) QUOTED(x)
+int ncclGetVersion(int *version) { *version = 20003 + NCCL * 100; return 0; }
+__attribute__((constructor)) static void announce(void) {
+  fputs("opened NCCL version 2." TEXT(NCCL) ".3+cuda" TEXT(CUDA) ".0\n", stderr);
+}
+
 #elif defined PART
 int cudnnGetProperty(int which, int *value) { *value = which ? 8 : 9; return 0; }
 size_t cudnnGetCudartVersion(void) { return CUDA ? CUDA * 1000 : (abort(), 0); }

@@ -6,14 +6,14 @@ use crate::{doctor::Report, installs::Installs};
 
 /// Each driver's release, with the newest CUDA that it supports.
 const DRIVERS: [(u32, &str); 3] = [(470, "11.4"), (535, "12.2"), (595, "13.2")];
-const LIBRARIES: [&str; 4] = ["nvrtc", "cublas", "cublasLt", "cudnn"];
+const LIBRARIES: [&str; 5] = ["nvrtc", "cublas", "cublasLt", "cudnn", "nccl"];
 
 /// The versions of [`LIBRARIES`] in the wheels that `xtask` pins.
-fn versions(major: u32) -> [&'static str; 4] {
+fn versions(major: u32) -> [&'static str; 5] {
     match major {
-        11 => ["11.8", "11.11.3", "11.11.3", "8.9.6"],
-        12 => ["12.9", "12.9.3", "12.9.3", "9.29"],
-        13 => ["13.0", "13.1.2", "13.1.2", "9.19.1"],
+        11 => ["11.8", "11.11.3", "11.11.3", "8.9.6", "2.21.5"],
+        12 => ["12.9", "12.9.3", "12.9.3", "9.29", "2.28.9"],
+        13 => ["13.0", "13.1.2", "13.1.2", "9.19.1", "2.28.9"],
         _ => unreachable!("there are no wheels of CUDA {major}"),
     }
 }
@@ -79,6 +79,31 @@ pub(crate) fn of_two_cudnns_that_run_the_one_for_this_cublas_is_taken(installs: 
             Report::with(installs, &[("CUTWATER_DRIVER", &driver), ("LD_LIBRARY_PATH", &folders)]);
         assert_works_with_only(&report, installs, fitting);
     }
+}
+
+pub(crate) fn an_nccl_too_new_for_the_driver_is_refused_with_the_reason(installs: &Installs) {
+    for (release, major) in [(470, 11), (535, 12)] {
+        let (driver, venv) = (installs.driver(release), installs.venv(major));
+        let too_new = installs.library(major + 1, "nccl");
+        let reason = format!("needs a CUDA {} driver", major + 1);
+        let with = |variable| {
+            Report::with(
+                installs,
+                &[("CUTWATER_DRIVER", &driver), ("VIRTUAL_ENV", &venv), (variable, &too_new)],
+            )
+        };
+        let preferred = with("NCCL_HOME");
+        preferred.assert_refused("nccl", &too_new, &reason);
+        assert_works_with_only(&preferred, installs, major);
+        with("CUTWATER_NCCL").assert_missing("nccl", &reason);
+    }
+}
+
+pub(crate) fn nccl_is_taken_from_2_14_on(installs: &Installs) {
+    let [too_old, oldest] = [13, 14].map(|minor| installs.old_nccl(minor));
+    let report = Report::with(installs, &[("NCCL_HOME", &too_old), ("NCCL_ROOT", &oldest)]);
+    report.assert_refused("nccl", &too_old, "version 2.13.4, and cutwater needs 2.14 or later");
+    report.assert_loaded("nccl", &oldest, "2.14.3");
 }
 
 /// The stub where people put it to satisfy a program that was linked with it.

@@ -34,6 +34,11 @@ impl Installs {
         only_file(&self.downloads.join(format!("driver-{release}")), "libcuda.so.")
     }
 
+    /// An NCCL for CUDA 11 of this minor version, which is in no venv.
+    pub(crate) fn old_nccl(&self, minor: u32) -> PathBuf {
+        only_file(&self.downloads.join(format!("nccl-2.{minor}")), "libnccl.so.")
+    }
+
     pub(crate) fn stub(&self) -> PathBuf {
         only_file(&self.downloads.join("driver-stub"), "libcuda.so")
     }

@@ -27,6 +27,8 @@ fn main() -> ExitCode {
         choice::the_driver_decides_between_generations,
         choice::a_cudnn_too_new_for_the_driver_is_refused_with_the_reason,
         choice::of_two_cudnns_that_run_the_one_for_this_cublas_is_taken,
+        choice::an_nccl_too_new_for_the_driver_is_refused_with_the_reason,
+        choice::nccl_is_taken_from_2_14_on,
         choice::the_stub_is_refused_under_any_name,
         choice::the_stub_does_not_answer_for_the_driver_behind_it,
         choice::a_driver_with_no_gpu_says_so,

@@ -37,7 +37,8 @@ fn absences(installs: &Installs) -> Vec<(String, String)> {
             Library::Driver => [470, 535, 595].map(|release| installs.driver(release)),
             _ => [11, 12, 13].map(|major| installs.library(major, library.name())),
         };
-        for file in files {
+        let oldest_nccl = (library == Library::Nccl).then(|| installs.old_nccl(14));
+        for file in files.into_iter().chain(oldest_nccl) {
             let exports = exports(&file);
             for (name, caller) in called.iter().filter(|(name, _)| !exports.contains(*name)) {
                 let evidence =

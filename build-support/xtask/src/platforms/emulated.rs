@@ -1,4 +1,4 @@
-//! The whole test suite for another platform, with that platform's real NVRTC, cuBLAS and cuDNN.
+//! The whole test suite for another platform, with NVIDIA's real libraries for that platform.
 
 use std::{ffi::OsStr, path::Path, process::Command};
 
@@ -36,7 +36,7 @@ pub(super) fn test_windows() -> Result<()> {
 }
 
 pub(super) fn test_aarch64() -> Result<()> {
-    let tags = ["manylinux_2_27_aarch64", "manylinux2014_aarch64"];
+    let tags = ["manylinux_2_27_aarch64", "manylinux_2_18_aarch64", "manylinux2014_aarch64"];
     let venv = Generation::Cu13.install_foreign(&tags, "lib/python3.11/site-packages")?;
     // What NVIDIA's libraries expect of any system.
     let packages = ["libc6", "libgcc-s1", "libstdc++6", "zlib1g"];

@@ -4,7 +4,10 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use super::{conda, debian, require_libraries_from};
-use crate::{downloads, process, wheels::Generation};
+use crate::{
+    downloads, process,
+    wheels::{self, Generation},
+};
 
 pub(super) fn test() -> Result<()> {
     // `build-support/real-installs` knows these folders by name.
@@ -12,6 +15,9 @@ pub(super) fn test() -> Result<()> {
     debian::unpack("driver-535", "amd64", &["libcuda1"])?;
     conda::unpack("driver-595", "cuda-compat-impl==595.45.04")?;
     conda::unpack("driver-stub", "cuda-driver-dev_linux-64==13.2.75")?;
+    // The oldest NCCL that the loader accepts, and the one before it.
+    wheels::install("nccl-2.14", &["nvidia-nccl-cu11==2.14.3"])?;
+    wheels::install("nccl-2.13", &["nvidia-nccl-cu11==2.13.4"])?;
     for generation in Generation::value_variants() {
         let venv = generation.install_in_venv()?;
         let mut libraries = process::cargo();

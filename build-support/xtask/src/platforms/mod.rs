@@ -78,7 +78,7 @@ fn require_libraries_from(venv: impl AsRef<OsStr>, tests: &mut Command) -> &mut 
     eprintln!("With the libraries of {}", venv.as_ref().display());
     // The cache has no part in the search, and Wine's is set already.
     for (name, _) in env::vars_os().filter(|(name, _)| name != "CUTWATER_CACHE") {
-        let prefixes = ["CUTWATER_", "CUDA_", "CUDNN_", "NVHPC_"];
+        let prefixes = ["CUTWATER_", "CUDA_", "CUDNN_", "NCCL_", "NVHPC_"];
         if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             tests.env_remove(name);
         }
