@@ -109,6 +109,7 @@ impl Communicator {
         internal::check_eager(stream, "communication", accesses)?;
 
         let side_stream = lock(&self.side_stream);
+        self.watchdog.make_room()?;
         self.connection.failure()?;
         if !self.is_trusting {
             let steps: Vec<_> = operations.iter().map(|operation| operation.step).collect();

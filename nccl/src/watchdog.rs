@@ -17,6 +17,9 @@ use crate::connection::Connection;
 /// How often it looks while there is work. It sleeps while there is none.
 const INTERVAL: Duration = Duration::from_millis(50);
 
+/// After an abort each queued kernel takes a while to give up, so their number is bounded.
+const MOST_PENDING: usize = 16;
+
 #[derive(Debug, Default)]
 struct State {
     /// The end of each unfinished group, the oldest first.
@@ -49,6 +52,14 @@ impl Watchdog {
         if state.pending.len() == 1 {
             self.shared.1.notify_one();
         }
+    }
+
+    /// Waits until few enough groups are unfinished.
+    pub(crate) fn make_room(&self) -> Result<()> {
+        let state = lock(&self.shared.0);
+        let blocking = state.pending.iter().nth_back(MOST_PENDING - 1).cloned();
+        drop(state);
+        blocking.map_or(Ok(()), |end| end.synchronize())
     }
 
     /// Waits until all that is watched has finished or been aborted.

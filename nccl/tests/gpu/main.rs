@@ -15,6 +15,8 @@ use cutwater_nccl::{Communicator, Id, Operation, Reduction::*};
 use cutwater_testing::{Library, Need, Outcome, Suite, assert_refused, tests};
 use ranks::{PATIENT, Rank};
 
+type Join = fn(f32, f32) -> f32;
+
 const BRIEF: Duration = Duration::from_secs(8);
 
 /// Makes a test of each function, which both ranks run.
@@ -62,10 +64,10 @@ fn every_operation(world: &Communicator, stream: &cutwater_core::Stream) -> Outc
     // Another stream makes the inputs and reads the results, with no wait but the library's.
     let side = stream.device().stream()?;
     for len in [0, 1, 1001, 1 << 20] {
-        let combined = |join: fn(f32, f32) -> f32, len| {
+        let combined = |join: Join, len| {
             of(0, len).into_iter().zip(of(1, len)).map(|(a, b)| join(a, b)).collect::<Vec<_>>()
         };
-        let reductions: [(_, fn(f32, f32) -> f32); 5] = [
+        let reductions: [(_, Join); 5] = [
             (Sum, |a, b| a + b),
             (Product, |a, b| a * b),
             (Max, f32::max),
