@@ -44,6 +44,8 @@ pub(crate) struct Source<'a> {
     pub(crate) is_fallback: bool,
     /// An engine with any of these notes is passed over.
     pub(crate) unwanted: &'a [Note],
+    /// So is one with this knob.
+    pub(crate) unwanted_knob: Option<Knob>,
 }
 
 impl Source<'_> {
@@ -116,15 +118,15 @@ impl Source<'_> {
             Name::CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
             Kind::CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR,
         )?;
-        let knob = |choice: &Arc<Descriptor>| {
+        let mut knobs = Vec::new();
+        for choice in choices {
             let knob = choice.get_one::<Knob>(Name::CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE)?;
-            Ok(format!(
-                " {}={}",
-                knob.0,
-                choice.get_one::<i64>(Name::CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)?
-            ))
-        };
-        let mut knobs = choices.iter().map(knob).collect::<Result<Vec<_>>>()?;
+            if self.unwanted_knob == Some(knob) {
+                return Ok(None);
+            }
+            let value = choice.get_one::<i64>(Name::CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)?;
+            knobs.push(format!(" {}={value}", knob.0));
+        }
         knobs.sort_unstable();
         let number = engine.get_one::<i64>(Name::CUDNN_ATTR_ENGINE_GLOBAL_INDEX)?;
         Ok(Some(format!("engine {number}{}", knobs.concat())))

@@ -17,7 +17,7 @@ use crate::connection::Connection;
 /// How often it looks while there is work. It sleeps while there is none.
 const INTERVAL: Duration = Duration::from_millis(50);
 
-/// After an abort each queued kernel takes a while to give up, so their number is bounded.
+/// After an abort each queued kernel takes up to a tenth of a second to give up, so their number is bounded.
 const MOST_PENDING: usize = 16;
 
 #[derive(Debug, Default)]

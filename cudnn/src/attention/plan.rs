@@ -65,8 +65,13 @@ impl Operation for Attend {
             let describe = || Ok((form.describe(&problem)?, settings.room_after(bytes)?));
             let plan =
                 |engine| Plan { problem: problem.clone(), work: Some((engine, scratch.clone())) };
-            Source { device, is_fallback: false, unwanted: unwanted.as_slice() }
-                .offer(search, name, describe, plan)?;
+            Source {
+                device,
+                is_fallback: false,
+                unwanted: unwanted.as_slice(),
+                unwanted_knob: None,
+            }
+            .offer(search, name, describe, plan)?;
         }
         Ok(())
     }

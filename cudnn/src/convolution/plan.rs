@@ -8,7 +8,7 @@ use cutwater_core::{
     internal::planning::{Call, Operation, Request, Search, Settings},
 };
 use cutwater_kernels::internal::{Epilogue, Slide, Staging, Sums, require_kernels};
-use cutwater_loader::Library;
+use cutwater_loader::{Library, Version};
 
 use super::{
     geometry::{BIAS, Correlation, FILTER, Geometry, RESIDUAL, X, Y},
@@ -20,8 +20,8 @@ use crate::{
     graph::{F32, Graph, Node, in_memory, integers},
     sys::{
         cudnnBackendAttributeName_t as Name, cudnnBackendDescriptorType_t as Kind,
-        cudnnBackendNumericalNote_t as Note, cudnnConvolutionMode_t as Mode,
-        cudnnPointwiseMode_t as Function,
+        cudnnBackendKnobType_t as Knob, cudnnBackendNumericalNote_t as Note,
+        cudnnConvolutionMode_t as Mode, cudnnPointwiseMode_t as Function,
     },
 };
 
@@ -43,7 +43,8 @@ impl Operation for Correlation {
             search.only(Plan { geometry, work: None });
             return Ok(());
         }
-        cutwater_loader::load(Library::Cudnn)?;
+        let unwanted_knob =
+            hanging_knob(&geometry, cutwater_loader::load(Library::Cudnn)?.version());
         let settings = request.settings;
         let unwanted = &unwanted_notes(&geometry, settings);
         for is_fallback in [false, true] {
@@ -60,7 +61,8 @@ impl Operation for Correlation {
                     geometry: geometry.clone(),
                     work: Some((route.clone(), engine)),
                 };
-                Source { device, is_fallback, unwanted }.offer(search, &name, describe, plan)?;
+                Source { device, is_fallback, unwanted, unwanted_knob }
+                    .offer(search, &name, describe, plan)?;
             }
         }
         Ok(())
@@ -143,6 +145,17 @@ fn unwanted_notes(geometry: &Geometry, settings: Settings) -> Vec<Note> {
     );
     notes.extend(settings.repeatable.then_some(Note::CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC));
     notes
+}
+
+/// cuDNN 9.14 offers an engine of thread block clusters for 3-D input gradients with both a stride
+/// and a dilation, and that engine can hang the GPU. 9.19 does not offer it.
+fn hanging_knob(geometry: &Geometry, version: Version) -> Option<Knob> {
+    let any = |value: fn(&Slide) -> usize| geometry.slides.iter().any(|slide| value(slide) > 1);
+    let is_affected = geometry.operation.written == X
+        && geometry.slides.len() == 3
+        && version < Version::new(9, 19, 0);
+    (is_affected && any(|it| it.stride) && any(|it| it.dilation))
+        .then_some(Knob::CUDNN_KNOB_TYPE_TILE_CGA_M)
 }
 
 fn describe(operation: &Correlation, route: &Route) -> Result<Graph> {

@@ -153,6 +153,22 @@ pub(crate) fn tuned_layers_agree() -> Outcome {
     Ok(layer.check_gradients(&cases.stream)?)
 }
 
+pub(crate) fn tuned_3d_gradients_with_stride_and_dilation_end() -> Outcome {
+    let mut cases = Cases::new(3)?;
+    let slides = [(3, 1), (3, 1), (2, 2)].map(|(stride, dilation)| Slide {
+        stride,
+        dilation,
+        before: 1,
+        after: 1,
+    });
+    let mut sample = |shape| cases.random(Layout::channels_last(BF16, shape)?, 0);
+    let tensors =
+        [sample(&[3, 8, 11, 8, 10])?, sample(&[8, 8, 3, 1, 2])?, sample(&[3, 8, 4, 4, 5])?];
+    let layer = Layer::new(Correlation { slides: slides.into(), groups: 1 }, tensors);
+    Ok(Layer { options: PlanOptions::new().autotune(true), ..layer }
+        .check_gradients(&cases.stream)?)
+}
+
 /// The loss is the output's product with its gradient. It is linear, so any step is exact.
 pub(crate) fn gradients_agree_with_finite_differences() -> Outcome {
     let mut cases = Cases::new(4)?;
