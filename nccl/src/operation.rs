@@ -238,7 +238,7 @@ impl Step {
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let elements = format_args!("{} × {}", self.len(), self.dtype).to_string();
+        let elements = format!("{} × {}", self.len(), self.dtype);
         match self.kind {
             Kind::AllReduce(how) => write!(f, "all-reduce {elements} by {how:?}"),
             Kind::AllGather => write!(f, "all-gather parts of {elements}"),

@@ -4,6 +4,7 @@ mod bindgen;
 mod downloads;
 mod generated;
 mod gpu_bundle;
+mod package;
 mod platforms;
 mod process;
 mod ptx;
@@ -20,6 +21,8 @@ enum Task {
     Ptx(generated::Output),
     /// Write the tests, examples and benchmarks to target/gpu-bundle, for a GPU host with no Rust
     GpuBundle,
+    /// Package the crates, and build new projects from them and from the last commit (needs micromamba)
+    Package,
     /// Test with NVIDIA's real files and for other platforms, with no GPU (see docs/platforms.md)
     Platforms {
         /// The checks to run; all of them if none is named
@@ -34,6 +37,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bindgen(output) => bindgen::run(&output),
         Task::Ptx(output) => ptx::run(&output),
         Task::GpuBundle => gpu_bundle::run(),
+        Task::Package => package::run(),
         Task::Platforms { checks } => platforms::run(&checks),
         Task::Wheels { generation } => {
             println!("{}", generation.install()?.display());

@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use crate::{downloads, process};
 
-/// Unpacks `package`, without its dependencies, into the folder `name`, and returns that.
-pub(super) fn unpack(name: &str, package: &str) -> Result<PathBuf> {
-    downloads::folder(name, &[package], |folder| {
+/// Unpacks `packages`, without their dependencies, into the folder `name`, and returns that.
+pub(crate) fn unpack(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    downloads::folder(name, packages, |folder| {
         process::quietly(
             process::command("micromamba")
                 .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
@@ -16,7 +16,7 @@ pub(super) fn unpack(name: &str, package: &str) -> Result<PathBuf> {
                 .arg(downloads::root()?.join("micromamba"))
                 .arg("--prefix")
                 .arg(folder)
-                .arg(package),
+                .args(packages),
         )
     })
 }

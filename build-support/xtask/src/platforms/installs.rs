@@ -13,8 +13,8 @@ pub(super) fn test() -> Result<()> {
     // `build-support/real-installs` knows these folders by name.
     debian::unpack("driver-470", "amd64", &["libnvidia-tesla-470-cuda1"])?;
     debian::unpack("driver-535", "amd64", &["libcuda1"])?;
-    conda::unpack("driver-595", "cuda-compat-impl==595.45.04")?;
-    conda::unpack("driver-stub", "cuda-driver-dev_linux-64==13.2.75")?;
+    conda::unpack("driver-595", &["cuda-compat-impl==595.45.04"])?;
+    conda::unpack("driver-stub", &["cuda-driver-dev_linux-64==13.2.75"])?;
     // The oldest NCCL that the loader accepts, and the one before it.
     wheels::install("nccl-2.14", &["nvidia-nccl-cu11==2.14.3"])?;
     wheels::install("nccl-2.13", &["nvidia-nccl-cu11==2.13.4"])?;

@@ -1,6 +1,6 @@
 //! Tests with NVIDIA's real files, and for other platforms. None needs a GPU.
 
-mod conda;
+pub(crate) mod conda;
 mod debian;
 mod emulated;
 mod installs;

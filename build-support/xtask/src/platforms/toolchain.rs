@@ -40,7 +40,7 @@ fn install() -> Result<PathBuf> {
             "{} is not a toolchain of rustup; install Rust with rustup",
             original.display()
         );
-        let source = conda::unpack("rust-src", &format!("rust-src=={version}"))?;
+        let source = conda::unpack("rust-src", &[&format!("rust-src=={version}")])?;
         fs::create_dir(copy)?;
         let parts = [original.join("bin"), original.join("lib"), source.join("lib")];
         for part in parts {
