@@ -26,6 +26,8 @@
 //!
 //! Each of `nvrtc`, `cublas`, `cudnn`, `nccl` and `kernels` adds the module of its name, and all are on by
 //! default. No feature chooses a CUDA version.
+//!
+//! [`Pod`] is that of bytemuck 1, and [`f16`](struct@f16) and [`bf16`] are those of half 2.
 
 pub mod doctor;
 

@@ -243,7 +243,7 @@ fn convolution(
                 &mut outputs[0],
             ),
             Pass::Backward => {
-                layer.input_gradient(stream, third, filter, &mut outputs[0])?;
+                layer.input_gradient(stream, filter, third, &mut outputs[0])?;
                 layer.filter_gradient(stream, x, third, &mut outputs[1])
             }
         }

@@ -21,7 +21,7 @@ mode=${1:-test}
 filter=${2:-}
 [[ $mode =~ ^(test|sanitize|bench|peers)$ ]] || usage
 cd "$(dirname "${BASH_SOURCE[0]}")" && mkdir -p results || exit
-tar --extract --gzip --no-same-owner --file programs.tar.gz || exit
+[[ tests -nt programs.tar.gz ]] || { tar --extract --no-same-owner --file programs.tar.gz && touch tests; } || exit
 CUTWATER_CACHE=$(mktemp -d) || exit
 trap 'rm -rf "$CUTWATER_CACHE"' EXIT
 export CUTWATER_CACHE CUTWATER_REQUIRE=gpu
@@ -78,8 +78,8 @@ main() {
         local sanitizer=(env CUTWATER_ALLOCATOR=exact compute-sanitizer --error-exitcode 1 --report-api-errors no)
         step "a planted overrun is caught" sanitizer_sees_an_overrun "${sanitizer[@]}"
         ran=0
-        # One measures the cache, which is off here. The others measure time.
-        test_options=(--skip reserved_memory --skip timeout_ends)
+        # One measures the cache, which is off here. The others keep time.
+        test_options=(--skip reserved_memory --skip timeout_ends --skip tuned_ --skip a_winner)
         each_program "${sanitizer[@]}"
         # The kernels that use shared memory. With several threads, racecheck can hang.
         for group in maps:: reductions:: rows::; do

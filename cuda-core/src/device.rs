@@ -38,7 +38,7 @@ impl Device {
     /// # Safety
     ///
     /// `context` must be a CUDA context, and from now on must never be destroyed or reset.
-    pub unsafe fn from_raw(context: CUcontext) -> Result<Self> {
+    pub unsafe fn borrow_raw(context: CUcontext) -> Result<Self> {
         if context.is_null() {
             return Err(error!(InvalidArgument, "the context is null; use `Device::new` instead"));
         }

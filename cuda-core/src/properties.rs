@@ -1,7 +1,9 @@
 //! Which GPUs there are and what they offer. None of this needs a context.
 #![allow(unsafe_code)]
 
-use std::{ffi::CStr, fmt};
+use std::ffi::CStr;
+
+use cutwater_loader::ComputeCapability;
 
 use crate::{
     Result,
@@ -9,28 +11,6 @@ use crate::{
     error,
     sys::{CUdevice, CUdevice_attribute, CUresult},
 };
-
-/// The generation of a GPU, such as 9.0 for an H100.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ComputeCapability {
-    /// The number before the point.
-    pub major: u32,
-    /// The number after the point.
-    pub minor: u32,
-}
-
-impl ComputeCapability {
-    /// The compute capability `major.minor`.
-    pub const fn new(major: u32, minor: u32) -> Self {
-        Self { major, minor }
-    }
-}
-
-impl fmt::Display for ComputeCapability {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
-    }
-}
 
 /// The fixed facts about a GPU. Sizes are in bytes; for others see [`Device::attribute`].
 ///
@@ -59,6 +39,7 @@ pub struct Properties {
 impl Properties {
     /// The properties of GPU number `ordinal`, without the time and memory that opening it costs.
     #[doc(alias = "cudaGetDeviceProperties")]
+    #[doc(alias = "cuDeviceGetName", alias = "cuDeviceTotalMem")]
     pub fn of(ordinal: usize) -> Result<Self> {
         use CUdevice_attribute as A;
         let device = device_at(ordinal)?;

@@ -32,9 +32,10 @@ impl Stream {
     /// # Safety
     ///
     /// `stream` must be a CUDA stream. It must not be destroyed, or put into capture mode, until
-    /// the result and its clones have been dropped, and every [borrow](crate::Buffer::from_raw)
-    /// through it has ended.
-    pub unsafe fn from_raw(device: &Device, stream: CUstream) -> Result<Self> {
+    /// the result and its clones have been dropped, and every [borrow](crate::Buffer::borrow_raw)
+    /// through it has ended. While that lasts for the legacy default stream, no blocking stream of
+    /// the context may be in capture mode either, since that makes the legacy one unusable.
+    pub unsafe fn borrow_raw(device: &Device, stream: CUstream) -> Result<Self> {
         if stream == CU_STREAM_PER_THREAD {
             return Err(error!(
                 InvalidArgument,
@@ -49,7 +50,7 @@ impl Stream {
             return Err(error!(
                 InvalidArgument,
                 "the stream belongs to context {owner:?}, not to that of {device}; import its \
-                 context with `Device::from_raw`"
+                 context with `Device::borrow_raw`"
             ));
         }
         // SAFETY: the caller keeps the stream alive for as long as the lease.

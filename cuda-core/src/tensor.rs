@@ -134,6 +134,12 @@ impl TensorBuf {
         &self.layout
     }
 
+    /// The same memory with another layout, which it must hold.
+    pub fn with_layout(self, layout: Layout) -> Result<Self> {
+        check_holds("the tensor", &layout, &self.memory)?;
+        Ok(Self { layout, ..self })
+    }
+
     /// As the input of an operation.
     pub fn as_tensor(&self) -> Tensor<'_> {
         Tensor { layout: self.layout, memory: self.memory.whole() }
@@ -152,7 +158,7 @@ impl TensorBuf {
     }
 }
 
-pub(crate) fn check_holds<T: Scalar>(role: &str, layout: &Layout, memory: &Slice<T>) -> Result<()> {
+fn check_holds<T: Scalar>(role: &str, layout: &Layout, memory: &Slice<T>) -> Result<()> {
     let (dtype, size) = (layout.dtype(), layout.dtype().size());
     let fault = if T::DTYPE != dtype && T::DTYPE != DType::U8 {
         format!("its buffer holds {}; pass {dtype}, or untyped bytes as u8", T::DTYPE)

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use cutwater_core::{
-    DType, Device, Error, ErrorKind, Grid, Layout, Module, Result, Swizzle, TensorMap, sys,
+    DType, Device, Error, ErrorKind, Grid, Layout, Module, Result, Swizzle, Tensor, TensorMap, sys,
 };
 use cutwater_fake_driver::{FakeGpu, Model};
 use cutwater_testing::assert_refused;
@@ -51,7 +51,7 @@ fn clusters_and_dependent_launches_name_what_they_lack() -> Result<()> {
     let gpu = Device::new(fake.ordinal)?;
     // SAFETY: the fake driver does not read the image.
     let (stream, idle) = (gpu.stream()?, unsafe { Module::load(&gpu, b"") }?.kernel("")?);
-    for grid in [Grid::covering(1).cluster([1; 3]), Grid::covering(1).dependent()] {
+    for grid in [Grid::covering(1).cluster([1; 3]), Grid::covering(1).dependent(true)] {
         // SAFETY: the kernel does nothing.
         assert_refused(
             unsafe { stream.launch(&idle, grid, ()) },
@@ -66,8 +66,8 @@ fn clusters_and_dependent_launches_name_what_they_lack() -> Result<()> {
 fn tensor_maps_name_what_they_lack() -> Result<()> {
     let fake = old_gpu();
     let memory = Device::new(fake.ordinal)?.stream()?.alloc::<f32>(64)?;
-    let map =
-        TensorMap::reading(&memory, &Layout::contiguous(DType::F32, &[64])?, &[16], Swizzle::None);
+    let tensor = Tensor::new(&memory, Layout::contiguous(DType::F32, &[64])?)?;
+    let map = TensorMap::reading(&tensor, &[16], Swizzle::None);
     assert_refused(map, ErrorKind::Unsupported, &["cuTensorMapEncodeTiled", "11.0"]);
     Ok(())
 }

@@ -7,7 +7,10 @@ use std::{
     ptr::NonNull,
 };
 
-use crate::{Gpu, Library, Version, catalog::VersionCall, machine::CudnnBuild, refusal::Refusal};
+use crate::{
+    ComputeCapability, Gpu, Library, Version, catalog::VersionCall, machine::CudnnBuild,
+    refusal::Refusal,
+};
 
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
@@ -102,8 +105,10 @@ impl<'a> Exports<'a> {
         let device = answer(|device| unsafe { get(device, ordinal) })?.cast_signed();
         // SAFETY: the call writes one int.
         let attribute = |which| answer(|value| unsafe { attribute(value, which, device) });
-        let compute_capability =
-            (attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?);
+        let compute_capability = ComputeCapability::new(
+            attribute(COMPUTE_CAPABILITY_MAJOR)?,
+            attribute(COMPUTE_CAPABILITY_MINOR)?,
+        );
 
         let (mut name, mut memory) = ([0; 256], 0);
         if let Ok(get_name) = function!(self, c"cuDeviceGetName", Name) {
@@ -115,6 +120,6 @@ impl<'a> Exports<'a> {
             unsafe { get_memory(&raw mut memory, device) };
         }
         let name = CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned();
-        Some(Gpu { name, compute_capability, memory: memory as u64 })
+        Some(Gpu { name, compute_capability, total_memory: memory })
     }
 }

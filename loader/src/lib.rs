@@ -36,7 +36,7 @@ mod symbol;
 
 pub use error::{Error, ErrorKind};
 pub use explanation::{Candidate, Explanation, Verdict};
-pub use gpu::Gpu;
+pub use gpu::{ComputeCapability, Gpu};
 pub use library::{Library, Version};
 pub use registry::{
     Loaded, disable_search, explain, gpus, is_available, load, set_path, setup_folder, supply,

@@ -140,6 +140,7 @@ pub fn gpus() -> &'static [Gpu] {
 /// The folder in which `cutwater setup` keeps its installs for this user and architecture.
 ///
 /// `None` if the environment names no home folder, or the system cannot run CUDA.
+#[doc(hidden)]
 pub fn setup_folder() -> Option<PathBuf> {
     search::setup_folder(host::machine()?)
 }

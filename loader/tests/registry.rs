@@ -68,7 +68,8 @@ fn a_driver_supplied_after_a_failed_search_is_the_driver() {
     let supply_driver = || unsafe { supply(Library::Driver, Version::new(12, 4, 0), driver) };
     supply_driver().unwrap();
     assert!(is_available());
-    let capabilities: Vec<_> = gpus().iter().map(|gpu| gpu.compute_capability).collect();
+    let capabilities: Vec<_> =
+        gpus().iter().map(|gpu| gpu.compute_capability).map(|it| (it.major, it.minor)).collect();
     assert_eq!(capabilities, [(8, 6), (9, 6)]);
     assert_eq!(load(Library::Driver).unwrap().path(), None);
     assert!(explain(Library::Driver).candidates.is_empty());

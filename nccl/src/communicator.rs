@@ -21,8 +21,9 @@ use crate::{
 /// One rank's connection to the others. Threads may share it, and then take turns.
 ///
 /// If a rank dies or an operation outlasts the timeout, the communicator is aborted. Its queued
-/// work then ends with arbitrary results, and each later call gives the error. So trust a result
-/// once [`synchronize`](Self::synchronize) has succeeded. Dropping it waits for its work.
+/// work then ends with arbitrary results, and [`synchronize`](Self::synchronize) and each later call
+/// give the error. So may the results of another rank in the same operation be arbitrary, and that
+/// rank may learn of it only at its next one. Dropping a communicator waits for its work.
 #[derive(Debug)]
 #[doc(alias = "ncclComm_t", alias = "Comm")]
 pub struct Communicator {
@@ -43,6 +44,7 @@ impl Communicator {
     /// `timeout` bounds this wait, and the time that any operation stays the oldest unfinished one.
     /// That includes the work ahead of it on its stream, on this rank and on the others.
     #[doc(alias = "ncclCommInitRank")]
+    #[doc(alias = "ncclCommInitRankConfig")]
     pub fn new(
         device: &Device,
         id: &Id,
@@ -94,7 +96,7 @@ impl Communicator {
     ///
     /// The ranks first compare their groups, and for that this waits for the others to get here and
     /// for the communicator's earlier work. All must have the same collectives, and each pair the
-    /// same messages. If they do not, nothing is run and the communicator is aborted.
+    /// same messages. A rank that sees a difference runs nothing, and aborts.
     #[doc(alias = "ncclGroupStart", alias = "ncclGroupEnd", alias = "group")]
     pub fn run<'a>(
         &self,
@@ -121,11 +123,19 @@ impl Communicator {
         unsafe { self.queue(stream, operations) }.or_else(|error| self.connection.abort(error))
     }
 
-    /// Waits for all operations so far, and says whether they were carried out.
+    /// Waits for all operations so far, and gives any error that this rank has met.
     pub fn synchronize(&self) -> Result<()> {
         self.connection.failure()?;
         self.watchdog.wait()?;
         self.connection.poll()
+    }
+
+    /// Ends the queued work without waiting for the other ranks or the timeout. Later calls fail.
+    #[doc(alias = "ncclCommAbort")]
+    pub fn abort(&self) {
+        let _ = self
+            .connection
+            .abort(error!(CommunicatorLost, "the communicator was aborted; make a new one"));
     }
 
     fn compare(&self, stream: &Stream, Notes { common, by_peer }: Notes) -> Result<()> {

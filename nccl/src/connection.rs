@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::{
+    env,
     mem::offset_of,
     ptr,
     sync::{Mutex, OnceLock, mpsc},
@@ -14,6 +15,7 @@ use cutwater_core::{
     internal::{self, Handle, lock},
     sys::CUstream,
 };
+use cutwater_loader::{Library, Version};
 
 use crate::{
     Id,
@@ -43,6 +45,21 @@ impl Connection {
         [rank, ranks]: [i32; 2],
         timeout: Duration,
     ) -> Result<Self> {
+        let version = cutwater_loader::load(Library::Nccl)?.version();
+        // Before that, only the thread that began a call can abort it.
+        if version < Version::new(2, 19, 0) {
+            return Err(error!(
+                Unsupported,
+                "NCCL {version} cannot be aborted safely; install 2.19 or later"
+            ));
+        } else if env::var_os("NCCL_COMM_BLOCKING")
+            .is_some_and(|it| it.to_string_lossy().trim() == "1")
+        {
+            return Err(error!(
+                Unsupported,
+                "with NCCL_COMM_BLOCKING=1 no timeout can work; unset it"
+            ));
+        }
         // As far as NCCL 2.14 has it. Later versions give the fields past its size their defaults.
         let size = offset_of!(ncclConfig_t, blocking) + size_of::<i32>();
         let mut config = ncclConfig_t {
@@ -59,7 +76,7 @@ impl Connection {
         })?;
         let raw = Mutex::new(Some(Handle(raw)));
         let connection = Self { device: *device, timeout, raw, failure: OnceLock::new() };
-        connection.using(Some(ABORT_GRACE), |raw| connection.settle(raw, "joining"))?;
+        connection.using(None, |raw| connection.settle(raw, "joining"))?;
         Ok(connection)
     }
 
@@ -68,7 +85,9 @@ impl Connection {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Runs `work` with the live communicator, and aborts that if it fails.
+    /// Runs `work` with the live communicator, and aborts that if it fails. Work that can leave a
+    /// call in progress gives no `grace`: NCCL may keep that call in this thread's storage and be
+    /// about to use its memory, so the abort runs here and to its end.
     fn using(
         &self,
         grace: Option<Duration>,
@@ -115,7 +134,9 @@ impl Connection {
                 _ => thread::yield_now(),
             }
         }
-        Ok(())
+        // Up to NCCL 2.22, any call but the query above lets go of this thread's storage.
+        // SAFETY: the communicator is live, and the pointer is valid for one `int`.
+        unsafe { call!(ncclCommCount(raw, &mut 0)) }
     }
 
     pub(crate) fn timed_out(&self, what: &str) -> Error {
@@ -133,7 +154,6 @@ impl Connection {
     ///
     /// As for [`Step::issue`], with the memory declared until this returns.
     pub(crate) unsafe fn issue(&self, steps: &[Step], stream: CUstream) -> Result<()> {
-        // A thread of NCCL's may be about to use the memory, so an abort is waited for to its end.
         self.using(None, |raw| {
             // SAFETY: the group is ended on every path, and the caller vouches for the steps.
             unsafe {
@@ -156,7 +176,7 @@ fn state(raw: ncclComm_t, what: &str) -> Result<Status> {
 impl Drop for Connection {
     fn drop(&mut self) {
         // What this rank has sent may still be on its way, which an abort would cut off.
-        let flushed = self.using(Some(ABORT_GRACE), |raw| {
+        let flushed = self.using(None, |raw| {
             // SAFETY: the communicator is live.
             unsafe { call!(ncclCommFinalize(raw)) }?;
             self.settle(raw, "leaving")

@@ -25,11 +25,13 @@ impl Compiled {
     }
 
     /// The contents of a `.cubin` or a `.ptx` file, for [`Module::load`] in another program.
+    #[doc(alias = "nvrtcGetCUBIN", alias = "nvrtcGetPTX")]
     pub fn as_bytes(&self) -> &[u8] {
         &self.image
     }
 
     /// The compiler's warnings and remarks, also when the code came from the cache.
+    #[doc(alias = "nvrtcGetProgramLog")]
     pub fn log(&self) -> &str {
         &self.log
     }

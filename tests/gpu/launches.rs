@@ -2,7 +2,7 @@
 
 use cutwater::{
     DType, Device, ErrorKind::InvalidArgument, Grid, Layout, Module, Result, Stream, Swizzle,
-    TensorMap, nvrtc::Program, sys::CUfunction_attribute,
+    Tensor, TensorMap, nvrtc::Program, sys::CUfunction_attribute,
 };
 use cutwater_testing::{Outcome, assert_refused};
 
@@ -18,7 +18,7 @@ pub(crate) fn all_of_shared_memory_can_be_used() -> Outcome {
     let (kernel, mut out) = (module.kernel("through_shared")?, stream.zeros::<u32>(4)?);
     let fixed = kernel.attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as u32;
     let most = stream.device().properties().max_shared_memory_per_block as u32 - fixed;
-    let grid = |bytes| Grid::new([1; 3], [4, 1, 1]).shared_memory(bytes);
+    let grid = |bytes: u32| Grid::new([1; 3], [4, 1, 1]).shared_memory(bytes as usize);
     // SAFETY: four threads write four elements, and the kernel is told the size of shared memory.
     let mut launch = |bytes| unsafe { stream.launch(&kernel, grid(bytes), (&mut out, bytes / 4)) };
     assert_refused(launch(most + 4), InvalidArgument, &["shared memory"]);
@@ -33,7 +33,7 @@ pub(crate) fn all_of_shared_memory_can_be_used() -> Outcome {
 pub(crate) fn a_cooperative_launch_fills_the_gpu_and_no_more() -> Outcome {
     let (stream, module) = load()?;
     let (meet, mut arrived) = (module.kernel("meet")?, stream.zeros::<u32>(1)?);
-    let grid = |blocks| Grid::new([blocks, 1, 1], [1024, 1, 1]).cooperative();
+    let grid = |blocks| Grid::new([blocks, 1, 1], [1024, 1, 1]).cooperative(true);
     let most = meet.occupancy(grid(1))? * stream.device().properties().multiprocessors;
     // SAFETY: the kernel only adds to one element, atomically.
     let mut launch = |blocks| unsafe { stream.launch(&meet, grid(blocks), (&mut arrived,)) };
@@ -63,9 +63,9 @@ pub(crate) fn clusters_and_dependent_launches_run() -> Outcome {
     let mut launch = |grid| unsafe { stream.launch(&add_rank, grid, (&mut out,)) };
     assert_refused(launch(grid.cluster([3, 1, 1])), InvalidArgument, &["divide the grid"]);
     launch(grid.cluster([4, 1, 1]))?;
-    let (graph, ()) =
-        stream.capture(|| (0..5).try_for_each(|_| launch(grid.cluster([2, 1, 1]).dependent())))?;
-    stream.replay(&graph).and(launch(grid.dependent()))?;
+    let (graph, ()) = stream
+        .capture(|| (0..5).try_for_each(|_| launch(grid.cluster([2, 1, 1]).dependent(true))))?;
+    stream.replay(&graph).and(launch(grid.dependent(true)))?;
     assert_eq!(stream.download(&out)?, [0, 6, 2, 8, 0, 6, 2, 8]);
     Ok(())
 }
@@ -76,14 +76,9 @@ pub(crate) fn a_tensor_map_loads_tiles() -> Outcome {
     let layout = Layout::strided(DType::F32, &[3, 6], &[8, 1])?;
     let tensor =
         stream.device().stream()?.upload(&(0..24).map(|n| n as f32).collect::<Vec<_>>())?;
-    assert_refused(
-        TensorMap::reading(&tensor, &layout, &[2, 3], Swizzle::None),
-        InvalidArgument,
-        &["16 bytes"],
-    );
-    let short = TensorMap::reading(&*tensor.slice(..21)?, &layout, &[2, 4], Swizzle::None);
-    assert_refused(short, InvalidArgument, &["needs 22"]);
-    let map = TensorMap::reading(&tensor, &layout, &[2, 4], Swizzle::None)?;
+    let map = |tile| TensorMap::reading(&Tensor::new(&tensor, layout)?, tile, Swizzle::None);
+    assert_refused(map(&[2, 3]), InvalidArgument, &["16 bytes"]);
+    let map = map(&[2, 4])?;
     drop(tensor);
     // SAFETY: one thread writes eight elements, and the map has the kernel's tile.
     unsafe { stream.launch(&load_tile, ONE_THREAD, (&mut out, &map, 1, 4)) }?;

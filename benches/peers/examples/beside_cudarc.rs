@@ -20,7 +20,7 @@ impl Shared {
         // Both libraries open a GPU through its primary context.
         let gpu = Device::new(theirs.context().ordinal())?;
         // SAFETY: `theirs` keeps the stream alive for longer than `ours`, and never captures.
-        let ours = unsafe { Stream::from_raw(&gpu, theirs.cu_stream().cast()) }?;
+        let ours = unsafe { Stream::borrow_raw(&gpu, theirs.cu_stream().cast()) }?;
         Ok(Self { ours, theirs })
     }
 
@@ -33,8 +33,8 @@ impl Shared {
         // SAFETY: the borrows keep both slices alive and apart until these are dropped, before the guards.
         let (from, mut to) = unsafe {
             (
-                Buffer::<f32>::from_raw(&self.ours, from, lengths.0)?,
-                Buffer::<f32>::from_raw(&self.ours, to, lengths.1)?,
+                Buffer::<f32>::borrow_raw(&self.ours, from, lengths.0)?,
+                Buffer::<f32>::borrow_raw(&self.ours, to, lengths.1)?,
             )
         };
         let layout = Layout::contiguous(DType::F32, &[side, side])?;

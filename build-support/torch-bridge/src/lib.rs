@@ -30,7 +30,7 @@ unsafe fn call<M: Managed, const N: usize>(
         let gpu = Device::new(0)?;
         // SAFETY: the caller vouches for the stream and the tensors.
         let (theirs, tensors) = unsafe {
-            let theirs = Stream::from_raw(&gpu, stream)?;
+            let theirs = Stream::borrow_raw(&gpu, stream)?;
             let tensors = tensors.map(|tensor| dlpack::import(&theirs, tensor));
             (theirs, tensors.into_iter().collect::<Result<Vec<_>>>()?)
         };

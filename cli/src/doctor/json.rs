@@ -31,11 +31,10 @@ fn trial(trial: &Trial) -> Value {
 }
 
 fn gpu(gpu: &Gpu) -> Value {
-    let (major, minor) = gpu.compute_capability;
     json!({
         "name": gpu.name,
-        "compute_capability": format!("{major}.{minor}"),
-        "memory_bytes": gpu.memory,
+        "compute_capability": gpu.compute_capability.to_string(),
+        "memory_bytes": gpu.total_memory,
     })
 }
 

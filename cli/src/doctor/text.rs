@@ -46,10 +46,10 @@ fn section(title: &str, lines: Vec<String>) -> Vec<String> {
 /// One row for each run of equal GPUs.
 fn gpu_rows(gpus: &[Gpu]) -> Vec<String> {
     let describe = |same: &[Gpu]| {
-        let Gpu { name, compute_capability: (major, minor), memory, .. } = &same[0];
+        let Gpu { name, compute_capability, total_memory: memory, .. } = &same[0];
         let count = if same.len() > 1 { format!("{} x ", same.len()) } else { String::new() };
         let gibibytes = *memory as f64 / f64::from(1 << 30);
-        format!("{count}{name}, compute capability {major}.{minor}, {gibibytes:.1} GiB")
+        format!("{count}{name}, compute capability {compute_capability}, {gibibytes:.1} GiB")
     };
     let rows: Vec<_> = gpus.chunk_by(PartialEq::eq).map(describe).collect();
     section("GPU", if rows.is_empty() { vec!["none".into()] } else { rows })

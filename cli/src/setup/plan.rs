@@ -101,7 +101,11 @@ impl Target {
         let driver = cutwater::loader::load(Library::Driver);
         Ok(Self {
             driver: driver.map(|driver| driver.version()).map_err(|error| error.to_string()),
-            gpus: cutwater::loader::gpus().iter().map(|gpu| gpu.compute_capability).collect(),
+            gpus: cutwater::loader::gpus()
+                .iter()
+                .map(|gpu| gpu.compute_capability)
+                .map(|it| (it.major, it.minor))
+                .collect(),
             is_arm: arch == "aarch64",
             is_jetson: Path::new("/etc/nv_tegra_release").exists(),
             is_windows: os == "windows",

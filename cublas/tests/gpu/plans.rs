@@ -119,8 +119,8 @@ pub(crate) fn a_frameworks_own_stream_and_memory_work() -> Outcome {
     let theirs = owner.upload(&[1f32, 2.0, 3.0, 4.0, 0.0, 0.0, 0.0, 0.0])?;
     // SAFETY: both outlive the imports, which alone use the memory until they are dropped.
     let (stream, mut memory) = unsafe {
-        let stream = Stream::from_raw(&gpu, owner.as_raw())?;
-        let memory = Buffer::<u8>::from_raw(&stream, theirs.as_raw(), 32)?;
+        let stream = Stream::borrow_raw(&gpu, owner.as_raw())?;
+        let memory = Buffer::<u8>::borrow_raw(&stream, theirs.as_raw(), 32)?;
         (stream, memory)
     };
     let ((input, mut output), square) =

@@ -71,6 +71,8 @@ pub struct Legacy {
 
 /// What both forms have.
 pub trait Fields: Sized + 'static {
+    const HAS_FLAGS: bool;
+
     fn new(description: Description, flags: u64, deleter: Deleter<Self>) -> Self;
 
     /// Reads nothing but the start, which is all that another major version must share.
@@ -86,6 +88,8 @@ pub trait Fields: Sized + 'static {
 
 #[allow(unsafe_code)]
 impl Fields for Versioned {
+    const HAS_FLAGS: bool = true;
+
     fn new(description: Description, flags: u64, deleter: Deleter<Self>) -> Self {
         Self { version: [1, 1], context: std::ptr::null_mut(), deleter, flags, description }
     }
@@ -102,6 +106,8 @@ impl Fields for Versioned {
 
 #[allow(unsafe_code)]
 impl Fields for Legacy {
+    const HAS_FLAGS: bool = false;
+
     fn new(description: Description, _: u64, deleter: Deleter<Self>) -> Self {
         Self { description, context: std::ptr::null_mut(), deleter }
     }

@@ -3,15 +3,16 @@
 //!
 //! ```no_run
 //! use std::ptr::NonNull;
-//! use cutwater_core::{Result, Stream, dlpack::{self, Versioned}};
+//! use cutwater_core::{Result, Stream, TensorBuf, dlpack::{self, Versioned}};
 //!
 //! /// # Safety
 //! /// `theirs` was exported for `stream`, and nothing else uses its memory.
-//! unsafe fn clear(stream: &Stream, theirs: NonNull<Versioned>) -> Result<NonNull<Versioned>> {
+//! unsafe fn copied(stream: &Stream, theirs: NonNull<Versioned>) -> Result<NonNull<Versioned>> {
 //!     // SAFETY: the caller's promise is the same.
-//!     let mut tensor = unsafe { dlpack::import(stream, theirs) }?;
-//!     stream.zero(tensor.as_tensor_mut()?.memory_mut())?;
-//!     dlpack::export(stream, tensor)
+//!     let tensor = unsafe { dlpack::import(stream, theirs) }?;
+//!     let mut bytes = stream.alloc(tensor.as_tensor().memory().len())?;
+//!     stream.copy(tensor.as_tensor().memory(), &mut bytes)?;
+//!     dlpack::export(stream, TensorBuf::new(bytes, *tensor.layout())?)
 //! }
 //! ```
 #![allow(unsafe_code)]
@@ -42,15 +43,23 @@ struct Export<M> {
 }
 
 /// Gives a tensor away. `stream` is the one that the consumer names: its later work sees all that
-/// was queued on the tensor. This cannot be part of a capture.
+/// was queued on the tensor. This cannot be part of a capture, and a read-only tensor cannot be
+/// [`Legacy`]. After an error the tensor has been dropped.
 ///
 /// The consumer calls the deleter once, on any thread. That waits for the whole GPU, since DLPack
-/// does not say where the consumer's work went, and only then frees the memory. A graph that was
+/// does not say where the consumer's work went, and only then frees the memory. The wait is put
+/// off while a capture of ours is open, but spoils one of another library. A graph that was
 /// captured with the tensor goes on using it, unordered with the consumer.
 #[doc(alias = "to_dlpack")]
 pub fn export<M: Managed>(stream: &Stream, tensor: TensorBuf) -> Result<NonNull<M>> {
     let (layout, view) = (*tensor.layout(), tensor.as_tensor());
     let (address, device) = (view.memory().as_raw(), view.memory().device());
+    if tensor.is_read_only && !M::HAS_FLAGS {
+        return Err(error!(
+            Unsupported,
+            "{layout} is read-only, which only `Versioned` can say; use that"
+        ));
+    }
     // As a write, since the consumer may write what others are still reading.
     stream.enqueue_eager("an export", [view.memory().usage(true).on_any_device()], |_| ())?;
 
@@ -124,7 +133,8 @@ impl<M: Managed> Drop for Import<M> {
 /// - `managed` points to a valid structure that is the caller's to give away.
 /// - Its producer was asked to export it for `stream`, or has finished its work on it.
 /// - Until the deleter is called, nothing else writes the memory, nor reads it while work of ours
-///   writes it.
+///   writes it. That goes for the gaps between the elements too, if the result's memory is used
+///   other than as a tensor.
 #[doc(alias = "from_dlpack")]
 pub unsafe fn import<M: Managed>(stream: &Stream, managed: NonNull<M>) -> Result<TensorBuf> {
     // SAFETY: the caller vouches for the structure.
@@ -139,9 +149,9 @@ pub unsafe fn import<M: Managed>(stream: &Stream, managed: NonNull<M>) -> Result
     let (description, flags, _) = unsafe { managed.as_ref() }.parts();
     let Description { device_type, device_id, byte_offset, .. } = description;
     let device = stream.device();
-    if ![CUDA, CUDA_MANAGED].contains(&device_type)
-        || usize::try_from(device_id) != Ok(device.ordinal())
-    {
+    // Managed memory has no device of its own.
+    let is_here = device_type == CUDA && usize::try_from(device_id) == Ok(device.ordinal());
+    if !is_here && device_type != CUDA_MANAGED {
         return Err(error!(
             InvalidArgument,
             "the tensor is on DLPack's device ({device_type}, {device_id}), and the stream on {device}; \

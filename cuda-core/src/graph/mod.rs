@@ -78,6 +78,7 @@ impl Stream {
     /// # Ok::<(), cutwater_core::Error>(())
     /// ```
     #[doc(alias = "cuStreamBeginCapture")]
+    #[doc(alias = "cuStreamEndCapture", alias = "cuGraphInstantiate")]
     pub fn capture<R>(&self, step: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
         self.require_eager("a capture")?;
         let (captured, touched, returned) = Recording::run(self, step)?;

@@ -46,8 +46,9 @@ impl Grid {
 
     /// Gives each block `bytes` of dynamic shared memory, up to all that the GPU has.
     #[must_use]
-    pub const fn shared_memory(mut self, bytes: u32) -> Self {
-        self.shared_memory = bytes;
+    pub const fn shared_memory(mut self, bytes: usize) -> Self {
+        // Too much stays too much, and fails at the launch.
+        self.shared_memory = if bytes > u32::MAX as usize { u32::MAX } else { bytes as u32 };
         self
     }
 
@@ -63,8 +64,8 @@ impl Grid {
     /// [`Kernel::occupancy`](crate::Kernel::occupancy).
     #[must_use]
     #[doc(alias = "cuLaunchCooperativeKernel")]
-    pub const fn cooperative(mut self) -> Self {
-        self.cooperative = true;
+    pub const fn cooperative(mut self, cooperative: bool) -> Self {
+        self.cooperative = cooperative;
         self
     }
 
@@ -72,8 +73,8 @@ impl Grid {
     /// start-up. It needs compute capability 9.0.
     #[must_use]
     #[doc(alias = "PDL")]
-    pub const fn dependent(mut self) -> Self {
-        self.dependent = true;
+    pub const fn dependent(mut self, dependent: bool) -> Self {
+        self.dependent = dependent;
         self
     }
 

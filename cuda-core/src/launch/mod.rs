@@ -23,8 +23,8 @@ impl Stream {
     /// # Safety
     ///
     /// - The arguments must match the kernel's parameters.
-    /// - With this grid, the kernel must stay inside the slices that it is given, write only to
-    ///   those passed by `&mut`, and have no data race of its own.
+    /// - With this grid, the kernel must stay inside the slices and tensor maps that it is given,
+    ///   write only to slices passed by `&mut` and through [`TensorMap::writing`], and have no data race of its own.
     /// - Memory that it reaches through an address inside a struct or a buffer must be kept alive
     ///   and in order by the caller.
     /// - If it uses a global of its module, it must not race on it with launches on other

@@ -4,13 +4,12 @@
 use std::{fmt, ptr, sync::Arc};
 
 use crate::{
-    ComputeCapability, DType, Layout, Result, Scalar, Slice,
+    ComputeCapability, DType, Result, Tensor, TensorMut,
     driver::call,
     error,
     internal::in_operation,
     order::{Resource, Usage},
     sys::{self, CUtensorMapDataType as Type, CUtensorMapSwizzle},
-    tensor::check_holds,
 };
 
 /// How a tile's rows are shuffled in shared memory, to avoid bank conflicts.
@@ -46,33 +45,17 @@ struct Encoded([u8; size_of::<sys::CUtensorMap>()]);
 
 impl TensorMap {
     /// A map that kernels only load through.
-    pub fn reading<T: Scalar>(
-        memory: &Slice<T>,
-        layout: &Layout,
-        tile: &[u32],
-        swizzle: Swizzle,
-    ) -> Result<Self> {
-        Self::new(memory, false, layout, tile, swizzle)
+    pub fn reading(tensor: &Tensor<'_>, tile: &[u32], swizzle: Swizzle) -> Result<Self> {
+        Self::new(tensor, false, tile, swizzle)
     }
 
     /// A map that kernels may also store through.
-    pub fn writing<T: Scalar>(
-        memory: &mut Slice<T>,
-        layout: &Layout,
-        tile: &[u32],
-        swizzle: Swizzle,
-    ) -> Result<Self> {
-        Self::new(memory, true, layout, tile, swizzle)
+    pub fn writing(tensor: &mut TensorMut<'_>, tile: &[u32], swizzle: Swizzle) -> Result<Self> {
+        Self::new(&tensor.as_tensor(), true, tile, swizzle)
     }
 
-    fn new<T: Scalar>(
-        memory: &Slice<T>,
-        writes: bool,
-        layout: &Layout,
-        tile: &[u32],
-        swizzle: Swizzle,
-    ) -> Result<Self> {
-        check_holds("the tensor", layout, memory)?;
+    fn new(tensor: &Tensor<'_>, writes: bool, tile: &[u32], swizzle: Swizzle) -> Result<Self> {
+        let (memory, layout) = (tensor.memory(), tensor.layout());
         let (device, rank, size) = (memory.device(), layout.shape().len(), layout.dtype().size());
         if tile.len() != rank || layout.strides().last() != Some(&1) {
             return Err(error!(
@@ -110,13 +93,13 @@ impl TensorMap {
             ))
         }
         .map_err(|error| {
-            let operation = format_args!(
+            let operation = format!(
                 "cannot map {layout} at {:#x} in tiles of {tile:?}; it needs 1 to 5 axes that are not \
                  empty, tile sizes up to 256, a tile row within the swizzle's span, and an address, \
                  strides and a tile row that are multiples of 16 bytes",
                 memory.as_raw()
             );
-            in_operation(&device, operation, &error)
+            in_operation(&device, format_args!("{operation}"), &error)
         })?;
         let Usage { resource, writes, .. } = memory.usage(writes);
         // The map outlives the borrow.

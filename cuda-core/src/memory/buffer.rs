@@ -19,7 +19,7 @@ use crate::{
 /// The alignment of every allocation of the driver.
 const ALIGNMENT: usize = 256;
 
-/// Owned device memory, aligned to 256 bytes. It dereferences to a [`Slice`].
+/// Owned device memory. It dereferences to a [`Slice`].
 ///
 /// A buffer may be dropped at any time and on any thread: its memory is reused only after the
 /// work queued on it.
@@ -41,14 +41,15 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Whether no graph, tensor map or module shares the memory, so that dropping this buffer
-    /// releases it. Ask before ending a [borrow](Self::from_raw) that other code has seen.
+    /// releases it. Ask before ending a [borrow](Self::borrow_raw) that other code has seen.
     pub fn is_sole_holder(&mut self) -> bool {
         Arc::get_mut(&mut self.span.resource).is_some()
     }
 }
 
 impl Stream {
-    /// A buffer of `len` elements with arbitrary contents, for work that overwrites it.
+    /// A buffer of `len` elements with arbitrary contents, for work that overwrites it. Like all
+    /// buffers that a stream makes, it is aligned to 256 bytes.
     #[inline]
     #[doc(alias = "cuMemAlloc", alias = "cuMemAllocAsync", alias = "empty")]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {

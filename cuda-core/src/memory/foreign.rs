@@ -26,7 +26,7 @@ impl<T: Pod> Buffer<T> {
     ///   only this buffer may write the memory, and nothing else may read it while this buffer is
     ///   used for writing.
     /// - After that, whatever reuses or frees the memory must be ordered after `stream`.
-    pub unsafe fn from_raw(stream: &Stream, address: CUdeviceptr, len: usize) -> Result<Self> {
+    pub unsafe fn borrow_raw(stream: &Stream, address: CUdeviceptr, len: usize) -> Result<Self> {
         Self::import(stream, address, len, Release::ToLender(stream.clone()))
     }
 
@@ -35,7 +35,7 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Safety
     ///
-    /// As for [`from_raw`](Self::from_raw), except that the memory need only stay allocated until
+    /// As for [`borrow_raw`](Self::borrow_raw), except that the memory need only stay allocated until
     /// `owner` is dropped.
     pub unsafe fn from_raw_with_owner(
         stream: &Stream,

@@ -18,6 +18,7 @@ impl Stream {
 
     /// Sets every element of `memory` to `value`.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD32Async", alias = "memset")]
+    #[doc(alias = "cuMemsetD16Async")]
     pub fn fill<T: Pod>(&self, memory: &mut Slice<T>, value: T) -> Result<()> {
         let (address, bytes, pattern) =
             (memory.as_raw(), memory.byte_len(), bytemuck::bytes_of(&value));

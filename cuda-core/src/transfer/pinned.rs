@@ -76,6 +76,7 @@ impl<T> fmt::Debug for Pinned<T> {
 
 impl Stream {
     /// Queues a copy of the elements of `from` in `range` into device memory of that length.
+    #[doc(alias = "cuMemcpyHtoDAsync")]
     pub fn upload_pinned<T: Pod>(
         &self,
         from: &Pinned<T>,
@@ -89,6 +90,7 @@ impl Stream {
     }
 
     /// Queues a copy of device memory into the elements of `to` in `range`, of that length.
+    #[doc(alias = "cuMemcpyDtoHAsync")]
     pub fn download_pinned<T: Pod>(
         &self,
         from: &Slice<T>,

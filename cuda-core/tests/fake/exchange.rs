@@ -93,6 +93,7 @@ fn a_refused_tensor_stays_with_its_owner() -> Result<()> {
         let mut tensor = dlpack::import(&stream, managed)?;
         assert_eq!(tensor.layout().strides(), [2, 2, 1]);
         assert_refused(tensor.as_tensor_mut(), InvalidArgument, &["only for reading"]);
+        assert_refused(dlpack::export::<Legacy>(&stream, tensor), Unsupported, &["read-only"]);
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ pub(super) fn on_foreign_stream<R>(
         if sys::cuStreamCreate(&mut raw, 0)? != sys::CUresult::CUDA_SUCCESS {
             return work(&gpu.stream()?);
         }
-        let outcome = Stream::from_raw(gpu, raw).and_then(|stream| work(&stream));
+        let outcome = Stream::borrow_raw(gpu, raw).and_then(|stream| work(&stream));
         let _ = sys::cuStreamDestroy_v2(raw)?;
         outcome
     }
@@ -46,7 +46,7 @@ fn importing_again_and_again_costs_no_more_handles() -> Result<()> {
     let mut buffer = owner.alloc::<u8>(9)?;
     for _ in 0..100 {
         // SAFETY: `owner` keeps the stream alive.
-        unsafe { Stream::from_raw(&gpu, owner.as_raw()) }?.zero(&mut buffer)?;
+        unsafe { Stream::borrow_raw(&gpu, owner.as_raw()) }?.zero(&mut buffer)?;
     }
     assert_eq!(fake.live().events, 2);
     Ok(())
@@ -58,9 +58,9 @@ fn streams_that_cannot_be_ordered_are_refused() -> Result<()> {
     let remote = there.stream()?;
     // SAFETY: both handles are live streams.
     let [per_thread, other] = [sys::CU_STREAM_PER_THREAD, remote.as_raw()]
-        .map(|raw| unsafe { Stream::from_raw(&here, raw) });
+        .map(|raw| unsafe { Stream::borrow_raw(&here, raw) });
     assert_refused(per_thread, InvalidArgument, &["per-thread"]);
-    assert_refused(other, InvalidArgument, &["Device::from_raw"]);
+    assert_refused(other, InvalidArgument, &["Device::borrow_raw"]);
     Ok(())
 }
 
@@ -70,7 +70,7 @@ fn borrowed_memory_returns_in_its_owners_order() -> Result<()> {
     let [lender, other] = streams(&gpu);
     let mut owned = lender.zeros::<u32>(9)?;
     // SAFETY: `owned` is used on `lender` alone, and not while it is borrowed.
-    let mut borrowed = unsafe { Buffer::<u32>::from_raw(&lender, owned.as_raw(), 9) }?;
+    let mut borrowed = unsafe { Buffer::<u32>::borrow_raw(&lender, owned.as_raw(), 9) }?;
     other.zero(&mut borrowed)?;
     assert_eq!(fake.calls_during(|| drop(borrowed)), ["cuEventRecord", "cuStreamWaitEvent"]);
     lender.zero(&mut owned)?;
@@ -78,7 +78,7 @@ fn borrowed_memory_returns_in_its_owners_order() -> Result<()> {
     for (address, len) in [(0, 1), (owned.as_raw() + 1, 1), (u64::MAX - 3, 2)] {
         // SAFETY: none of these is accepted.
         assert_refused(
-            unsafe { Buffer::<u32>::from_raw(&lender, address, len) },
+            unsafe { Buffer::<u32>::borrow_raw(&lender, address, len) },
             InvalidArgument,
             &["u32"],
         );
@@ -92,7 +92,7 @@ fn a_view_does_not_prolong_a_borrow_and_a_graph_shows_that_it_does() -> Result<(
     let [lender, other] = streams(&gpu);
     let owned = lender.zeros::<u32>(9)?;
     // SAFETY: `owned` is not used again.
-    let mut borrowed = unsafe { Buffer::<u32>::from_raw(&lender, owned.as_raw(), 9) }?;
+    let mut borrowed = unsafe { Buffer::<u32>::borrow_raw(&lender, owned.as_raw(), 9) }?;
     let (graph, ()) = other.capture(|| other.zero(&mut borrowed))?;
     assert!(!borrowed.is_sole_holder());
     drop(graph);

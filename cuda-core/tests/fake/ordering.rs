@@ -76,7 +76,7 @@ fn dropping_a_stream_or_opening_the_device_again_skips_no_wait() -> Result<()> {
     let (fake, gpu) = open(Model::default());
     let again = Device::new(fake.ordinal)?;
     // SAFETY: the primary context is never destroyed.
-    assert_eq!([again, unsafe { Device::from_raw(gpu.as_raw()) }?], [gpu; 2]);
+    assert_eq!([again, unsafe { Device::borrow_raw(gpu.as_raw()) }?], [gpu; 2]);
     let later = again.stream()?;
     let mut buffer = gpu.stream()?.zeros::<u8>(9)?;
     assert_eq!(

@@ -45,7 +45,7 @@ fn private_context() -> Result<Device> {
     unsafe {
         assert_eq!(sys::cuCtxCreate_v2(&mut context, 0, 0)?, sys::CUresult::CUDA_SUCCESS);
         assert_eq!(sys::cuCtxPopCurrent_v2(&mut popped)?, sys::CUresult::CUDA_SUCCESS);
-        Device::from_raw(context)
+        Device::borrow_raw(context)
     }
 }
 

@@ -68,9 +68,9 @@ pub(crate) fn foreign_memory_streams_and_contexts_work() -> Outcome {
 
         assert_ne!(gpu, Device::new(0)?);
         let (slow_add, ours, legacy) =
-            (SlowAdd::new(&gpu)?, gpu.stream()?, Stream::from_raw(&gpu, ptr::null_mut())?);
+            (SlowAdd::new(&gpu)?, gpu.stream()?, Stream::borrow_raw(&gpu, ptr::null_mut())?);
         let mut borrowed =
-            Buffer::<u32>::from_raw(&Stream::from_raw(&gpu, raw_stream)?, address, 64)?;
+            Buffer::<u32>::borrow_raw(&Stream::borrow_raw(&gpu, raw_stream)?, address, 64)?;
         let mut copy = legacy.alloc(64)?;
         legacy.copy(&borrowed, &mut copy)?;
         slow_add.run(&ours, 20_000_000, &copy, 1, &mut borrowed)?;

@@ -4,6 +4,8 @@ mod graphs;
 mod plan;
 mod problem;
 
+use std::marker::PhantomData;
+
 use cutwater_core::{
     Layout, PlanOptions, Result, Stream, Tensor, TensorMut,
     internal::planning::{self, Call},
@@ -31,13 +33,15 @@ use problem::{Attend, Pass};
 #[derive(Clone, Copy, Debug, Default)]
 #[doc(alias = "sdpa", alias = "scaled_dot_product_attention", alias = "flash_attention")]
 #[must_use]
-pub struct Attention {
+pub struct Attention<'a> {
+    /// As the other descriptions do, it may come to borrow optional tensors.
+    terms: PhantomData<&'a Tensor<'a>>,
     is_causal: bool,
     scale: Option<f32>,
     options: PlanOptions,
 }
 
-impl Attention {
+impl Attention<'_> {
     /// Each query sees every key.
     pub fn new() -> Self {
         Self::default()

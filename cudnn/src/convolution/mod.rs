@@ -133,8 +133,8 @@ impl<'a> Convolution<'a> {
     pub fn input_gradient(
         &self,
         stream: &Stream,
-        output_gradient: &Tensor<'_>,
         filter: &Tensor<'_>,
+        output_gradient: &Tensor<'_>,
         input_gradient: &mut TensorMut<'_>,
     ) -> Result<()> {
         let [from, to] = self.operation.ends();

@@ -17,7 +17,7 @@ struct Case {
     /// Its layout is the output's too.
     output_gradient: Sample,
     exact: reference::Attention,
-    attention: Attention,
+    attention: Attention<'static>,
 }
 
 impl Case {
@@ -78,7 +78,7 @@ impl Case {
         let [q, k, v] = &self.inputs;
         let outcome =
             self.attention.run(stream, [tensor!(q), tensor!(k), tensor!(v)], tensor!(mut output));
-        outcome.inspect_err(|_| eprintln!("{self}"))
+        outcome.inspect_err(|error| assert_eq!(error.kind(), InvalidArgument, "{error}: {self}"))
     }
 
     fn verify(&self, stream: &Stream, output: &Sample) -> Result<()> {

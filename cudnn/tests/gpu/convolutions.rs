@@ -268,9 +268,9 @@ pub(crate) fn a_frameworks_own_stream_and_memory_work() -> Outcome {
     let owner = Device::new(0)?.stream()?;
     let theirs = owner.upload(&[0f32, 1.0, 2.0, 3.0, 4.0])?;
     // SAFETY: both outlive the imports, which alone use the memory until they are dropped.
-    let stream = unsafe { Stream::from_raw(&owner.device(), owner.as_raw()) }?;
+    let stream = unsafe { Stream::borrow_raw(&owner.device(), owner.as_raw()) }?;
     // SAFETY: as above.
-    let mut memory = unsafe { Buffer::<u8>::from_raw(&stream, theirs.as_raw(), 20) }?;
+    let mut memory = unsafe { Buffer::<u8>::borrow_raw(&stream, theirs.as_raw(), 20) }?;
     let (mut sum, squares) = memory.split_at_mut(4)?;
     let x = Tensor::new(&squares, Layout::contiguous(F32, &[1, 1, 2, 2])?)?;
     Convolution::new().run(

@@ -127,8 +127,8 @@ impl Layer {
             (Self::blank(stream, input)?, Self::blank(stream, filter)?);
         let first = self.linear().input_gradient(
             stream,
-            tensor!(upstream),
             tensor!(filter),
+            tensor!(upstream),
             tensor!(mut of_input),
         );
         let second = self.linear().filter_gradient(

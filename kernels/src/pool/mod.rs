@@ -118,8 +118,14 @@ impl Pooling {
         let layout = Window::output_like(own, problem.winner(), pooled.shape())?;
         let mut winners = TensorBuf::alloc(stream, layout)?;
         launch(stream, &problem, Pass::Winner, input, None, &mut winners.as_tensor_mut()?)?;
-        let winners = Some(&winners.as_tensor());
-        launch(stream, &problem, Pass::Award, output_gradient, winners, input_gradient)
+        launch(
+            stream,
+            &problem,
+            Pass::Award,
+            output_gradient,
+            Some(&winners.as_tensor()),
+            input_gradient,
+        )
     }
 
     /// The window along each axis, and the shape of the output.

@@ -177,7 +177,7 @@ pub(crate) fn plan(problem: &Problem, hardware: Hardware) -> Plan {
         operands,
     };
     let blocks = threads.checked_div(lanes).map_or(rows * cluster, |teams| rows.div_ceil(teams));
-    let grid = grid(blocks, [threads, 1]).shared_memory((staged * threads * PACK_BYTES) as u32);
+    let grid = grid(blocks, [threads, 1]).shared_memory(staged * threads * PACK_BYTES);
     let grid = if cluster > 1 { grid.cluster([cluster as u32, 1, 1]) } else { grid };
     Plan { kernel, grid, index, walks, rows, staged: staged as u32 }
 }

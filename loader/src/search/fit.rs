@@ -27,7 +27,14 @@ pub(crate) struct Hardware {
 
 impl Hardware {
     pub(crate) fn new(cuda: Version, gpus: &[Gpu]) -> Self {
-        Self { cuda, capabilities: gpus.iter().map(|gpu| gpu.compute_capability).collect() }
+        Self {
+            cuda,
+            capabilities: gpus
+                .iter()
+                .map(|gpu| gpu.compute_capability)
+                .map(|it| (it.major, it.minor))
+                .collect(),
+        }
     }
 }
 

@@ -204,5 +204,9 @@ fn one_rank_serves_threads_and_refuses_misuse() -> Outcome {
     world.synchronize()?;
     let unmatched = [Operation::send(&memory, 0), Operation::receive(&mut short, 0)];
     assert_refused(world.run(&stream, unmatched), InvalidArgument, &["6 × u8", "5 × u8"]);
+
+    let world = Communicator::new(&gpu, &Id::new()?, 0, 1, PATIENT)?;
+    world.abort();
+    assert_refused(world.run(&stream, []), CommunicatorLost, &["aborted"]);
     Ok(())
 }

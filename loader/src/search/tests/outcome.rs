@@ -33,7 +33,11 @@ impl Layout {
     pub(super) fn run_with(&self, session: &Session, order: &[Library]) -> Outcome {
         let machine = Described::new(self);
         let driver = find(&machine, session, None, Library::Driver);
-        let gpu = |&compute_capability| Gpu { name: String::new(), compute_capability, memory: 0 };
+        let gpu = |&(major, minor)| Gpu {
+            name: String::new(),
+            compute_capability: crate::ComputeCapability::new(major, minor),
+            total_memory: 0,
+        };
         let gpus: Vec<_> = self.gpus.as_deref().unwrap_or(&[(8, 0)]).iter().map(gpu).collect();
         let hardware = driver.0.as_ref().ok().map(|driver| Hardware::new(driver.version, &gpus));
         let mut results = HashMap::from([(Library::Driver, driver)]);
