@@ -4,6 +4,7 @@ import ctypes
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -18,7 +19,7 @@ NAMES = {True: b"dltensor_versioned", False: b"dltensor"}
 USED = {True: b"used_dltensor_versioned", False: b"used_dltensor"}
 
 
-def call(function, *tensors, versioned=True):
+def call(function: Callable, *tensors: torch.Tensor, versioned: bool = True) -> torch.Tensor:
     stream = torch.cuda.current_stream().cuda_stream
     pointers = []
     for tensor in tensors:
@@ -31,7 +32,7 @@ def call(function, *tensors, versioned=True):
     return torch.from_dlpack(python.PyCapsule_New(ctypes.c_void_p(result), NAMES[versioned], None))
 
 
-def a_tensor_comes_back_with_no_copy_and_in_order(dtype, versioned):
+def a_tensor_comes_back_with_no_copy_and_in_order(dtype: torch.dtype, versioned: bool) -> None:
     double = bridge.double_versioned if versioned else bridge.double_legacy
     before = torch.cuda.memory_allocated()
     # The first round compiles a kernel, which would hide a missing wait.
@@ -50,7 +51,7 @@ def a_tensor_comes_back_with_no_copy_and_in_order(dtype, versioned):
         assert torch.cuda.memory_allocated() == before
 
 
-def our_memory_lives_as_long_as_pytorch_holds_it():
+def our_memory_lives_as_long_as_pytorch_holds_it() -> None:
     images, filters, matrix = (
         torch.randn(shape, device="cuda") for shape in [(4, 8, 34, 34), (16, 8, 3, 3), (32, 5)]
     )
@@ -62,7 +63,7 @@ def our_memory_lives_as_long_as_pytorch_holds_it():
     assert bridge.bytes_in_use() == 0
 
 
-def no_library_is_in_the_process_twice():
+def no_library_is_in_the_process_twice() -> None:
     assert bridge.every_library_works()
     copies = defaultdict(set)
     pattern = r" (/.*/lib((?:cuda|cudart|cublas|cudnn|nvrtc|nccl)[\w-]*)\.so.*)"
