@@ -2,9 +2,13 @@
 
 use std::{cell::RefCell, hint::black_box, ptr, sync::Arc, time::Instant};
 
-use cudarc::driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
+use cudarc::{
+    cublas::{CudaBlas, GemmConfig, sys::cublasOperation_t},
+    driver::{CudaContext, CudaFunction, CudaStream, LaunchConfig, PushKernelArg},
+};
 use cutwater::{
     Buffer, DType, Grid, Kernel, Layout, Stream, Tensor, TensorMut,
+    cublas::Gemm,
     kernels::{Expr, map},
     nvrtc::Program,
     sys,
@@ -177,6 +181,33 @@ pub(crate) fn launch_map(stream: &Stream) -> Outcome<Timings> {
         theirs.side("cudarc", theirs.launcher(false)?),
         ours.side("cuLaunchKernel", ours.bare_launcher()).for_comparison(),
     ])
+}
+
+/// Checks the tensors and finds the plan at every call.
+pub(crate) fn launch_gemm(stream: &Stream) -> Outcome<Timings> {
+    const SIDE: i32 = LEN.isqrt() as i32;
+    let (ours, theirs) = (Ours::new(stream)?, Theirs::new(true)?);
+    let layout = Layout::contiguous(DType::F32, &[SIDE as usize; 2])?;
+    let multiply = || {
+        let (a, b) = (Tensor::new(&ours.inputs[0], layout)?, Tensor::new(&ours.inputs[1], layout)?);
+        Ok(Gemm::new().run(
+            stream,
+            &a,
+            &b,
+            &mut TensorMut::new(&mut ours.sum.borrow_mut(), layout)?,
+        )?)
+    };
+    let (blas, plain) = (CudaBlas::new(theirs.stream.clone())?, cublasOperation_t::CUBLAS_OP_N);
+    let (factor, mut product) =
+        (theirs.stream.clone_htod(&[1f32; LEN])?, theirs.stream.alloc_zeros(LEN)?);
+    let [m, n, k, lda, ldb, ldc] = [SIDE; 6];
+    let config =
+        GemmConfig { transa: plain, transb: plain, m, n, k, alpha: 1.0, lda, ldb, beta: 0.0, ldc };
+    let their_product = move || {
+        // SAFETY: each buffer holds a square of that side.
+        Ok(unsafe { cudarc::cublas::Gemm::gemm(&blas, config, &factor, &factor, &mut product) }?)
+    };
+    in_many_turns(vec![ours.side("cutwater", multiply), theirs.side("cudarc", their_product)])
 }
 
 pub(crate) fn eager(stream: &Stream) -> Outcome<Timings> {

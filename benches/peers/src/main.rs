@@ -42,10 +42,11 @@ type Timings = Vec<Timing>;
 type Comparison = fn(&Stream) -> Outcome<Timings>;
 
 /// The rows about the host's part, which have one case each.
-const HOST_ROWS: [(&str, Option<Amount>, Comparison); 11] = [
+const HOST_ROWS: [(&str, Option<Amount>, Comparison); 12] = [
     ("launch-raw", None, host_costs::launch_raw),
     ("launch", None, host_costs::launch),
     ("launch-map", None, host_costs::launch_map),
+    ("launch-gemm", None, host_costs::launch_gemm),
     ("alloc", None, host_costs::alloc),
     ("eager", None, host_costs::eager),
     ("replay", None, host_costs::replay),

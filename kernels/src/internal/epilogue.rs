@@ -2,6 +2,7 @@
 
 use cutwater_core::{Activation, DType, Layout, Result, Stream, Tensor, TensorMut, error};
 
+use super::staging::transfer;
 use crate::{
     Expr, Float, map,
     tensor::{byte_len, is_dense},
@@ -39,7 +40,7 @@ impl<'a> Epilogue<'a> {
         output_scale: None,
     };
 
-    /// With nothing to apply, this needs no kernel for a dense output.
+    /// With nothing to apply, this needs no kernel for a dense output that lies as the sums do.
     pub fn run(&self, stream: &Stream, sums: Sums<'a>, output: &mut TensorMut<'_>) -> Result<()> {
         let layout = *output.layout();
         let adds = self.beta != 0.0 || self.bias.is_some();
@@ -55,7 +56,7 @@ impl<'a> Epilogue<'a> {
                 stream.zero(&mut *output.memory_mut().slice_mut(..byte_len(&layout))?)
             }
             Sums::InOutput if !(adds || scales || bends) => Ok(()),
-            Sums::Apart(sums) if !(adds || scales || bends) => crate::copy(stream, sums, output),
+            Sums::Apart(sums) if !(adds || scales || bends) => transfer(stream, sums, output),
             _ if is_wide => map(stream, self.expression(sums, |it| it), output),
             _ => map(stream, self.expression(sums, |it| it as f32), output),
         }

@@ -128,7 +128,7 @@ impl Staging {
 }
 
 /// A copy that needs no kernel if only the address changes.
-fn transfer(stream: &Stream, from: &Tensor<'_>, to: &mut TensorMut<'_>) -> Result<()> {
+pub(super) fn transfer(stream: &Stream, from: &Tensor<'_>, to: &mut TensorMut<'_>) -> Result<()> {
     if from.layout() != to.layout() || !is_dense(from.layout()) {
         return copy(stream, from, to);
     }
