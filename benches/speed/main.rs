@@ -38,7 +38,8 @@ fn main() -> Outcome {
     for case in cases::cases() {
         if can_run(&format!("{}/{case}", case.row()), &needs(case))? {
             let capture = || {
-                case.prepare()?.capture(&stream, PlanOptions::new().autotune(true), case.repeats())
+                let (work, tuned) = (case.prepare()?, PlanOptions::new().autotune(true));
+                work.capture(&stream, &mut work.upload(&stream)?, tuned, case.repeats())
             };
             measure(
                 &mut criterion,

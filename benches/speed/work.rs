@@ -1,6 +1,6 @@
 //! A case's seeded data, how cutwater works on it, and how a result is checked.
 
-use cutwater::{Graph, Layout, PlanOptions, Result, Stream, Tensor, TensorMut};
+use cutwater::{Buffer, Graph, Layout, PlanOptions, Result, Stream, Tensor, TensorMut};
 use cutwater_testing::{Expected, HostTensor, some_indices};
 
 type Operation =
@@ -10,6 +10,12 @@ pub(crate) struct Work {
     pub(crate) inputs: Vec<HostTensor>,
     pub(crate) outputs: Vec<Output>,
     operation: Operation,
+}
+
+/// A case's buffers. Where they lie can change a kernel's time by 2%, so sides share them.
+pub(crate) struct Memory {
+    pub(crate) read: Vec<Buffer<u8>>,
+    pub(crate) written: Vec<Buffer<u8>>,
 }
 
 pub(crate) struct Output {
@@ -35,10 +41,6 @@ impl Output {
         }
     }
 
-    pub(crate) fn byte_len(&self) -> usize {
-        self.layout.extent() * self.layout.dtype().size()
-    }
-
     /// Panics unless a result agrees with them.
     pub(crate) fn check(&self, bytes: Vec<u8>) {
         let result = HostTensor { layout: self.layout, bytes };
@@ -62,20 +64,23 @@ impl Work {
         Self { inputs: inputs.into(), outputs: outputs.into(), operation: Box::new(operation) }
     }
 
-    /// Uploads the data, and returns a graph of `repeats` runs whose result has been checked.
+    pub(crate) fn upload(&self, stream: &Stream) -> Result<Memory> {
+        let read = self.inputs.iter().map(|it| stream.upload(&it.bytes));
+        let written = self
+            .outputs
+            .iter()
+            .map(|it| stream.alloc(it.layout.extent() * it.layout.dtype().size()));
+        Ok(Memory { read: read.collect::<Result<_>>()?, written: written.collect::<Result<_>>()? })
+    }
+
+    /// A graph of `repeats` runs whose result has been checked.
     pub(crate) fn capture(
         &self,
         stream: &Stream,
+        Memory { read, written }: &mut Memory,
         options: PlanOptions,
         repeats: u32,
     ) -> Result<Graph> {
-        let read =
-            self.inputs.iter().map(|it| stream.upload(&it.bytes)).collect::<Result<Vec<_>>>()?;
-        let mut written = self
-            .outputs
-            .iter()
-            .map(|it| stream.alloc::<u8>(it.byte_len()))
-            .collect::<Result<Vec<_>>>()?;
         let inputs =
             read.iter().zip(&self.inputs).map(|(memory, it)| Tensor::new(memory, it.layout));
         let outputs = written

@@ -1,6 +1,6 @@
 //! The device work on cudarc, with its event tracking off, as its fastest users run it.
 
-use std::sync::Arc;
+use std::{mem::ManuallyDrop, sync::Arc};
 
 use bytemuck::Pod;
 use cudarc::{
@@ -9,20 +9,28 @@ use cudarc::{
     cudnn::{self, ConvForward, Cudnn},
     driver::{CudaContext, CudaSlice, CudaStream, DeviceRepr, ValidAsZeroBits},
 };
-use cutwater::{bf16, f16};
+use cutwater::{Buffer, bf16, f16};
 
 use crate::{
     cases::{Case, Pass, Product},
     raw_graph::RawGraph,
     report::Outcome,
-    work::Work,
+    work::{Memory, Work},
 };
 
-pub(crate) fn replays(case: Case, work: &Work) -> Outcome<Vec<(&'static str, RawGraph<'static>)>> {
+/// # Safety
+///
+/// `memory` is that of `work`, and has no work queued. It outlasts the graphs, which are ordered with
+/// all other work on it.
+pub(crate) unsafe fn replays(
+    case: Case,
+    work: &Work,
+    memory: &Memory,
+) -> Outcome<Vec<(&'static str, RawGraph<'static>)>> {
     let context = CudaContext::new(0)?;
     // SAFETY: each buffer is used on one stream.
     unsafe { context.disable_event_tracking() };
-    let peer = Peer { stream: context.new_stream()?, case, work };
+    let peer = Peer { stream: context.new_stream()?, case, work, memory };
     Ok(match case {
         Case::Gemm(Product::Plain | Product::Odd, sizes) => {
             vec![
@@ -40,26 +48,28 @@ struct Peer<'a> {
     stream: Arc<CudaStream>,
     case: Case,
     work: &'a Work,
+    memory: &'a Memory,
 }
 
 impl Peer<'_> {
-    /// Uploads the case's data, checks one `run`, and captures more.
+    /// Checks one `run` on the case's buffers, and captures more.
     fn replay<T: Pod + DeviceRepr + ValidAsZeroBits>(
         &self,
         mut run: impl FnMut(&CudaSlice<T>, &CudaSlice<T>, &mut CudaSlice<T>) -> Outcome + 'static,
     ) -> Outcome<RawGraph<'static>> {
-        let upload = |input: usize| {
-            self.stream
-                .clone_htod(&bytemuck::pod_collect_to_vec::<u8, T>(&self.work.inputs[input].bytes))
+        let borrow = |buffer: &Buffer<u8>| {
+            let len = buffer.len() / size_of::<T>();
+            // SAFETY: the caller of `replays` lends the memory, and cudarc never gets to free it.
+            ManuallyDrop::new(unsafe { self.stream.upgrade_device_ptr::<T>(buffer.as_raw(), len) })
         };
-        let (first, second) = (upload(0)?, upload(1)?);
-        let mut output =
-            self.stream.alloc_zeros(self.work.outputs[0].byte_len() / size_of::<T>())?;
+        let Memory { read, written } = self.memory;
+        let [first, second, mut output] = [&read[0], &read[1], &written[0]].map(borrow);
+        self.stream.memset_zeros(&mut *output)?;
         run(&first, &second, &mut output)?;
-        let result = self.stream.clone_dtoh(&output)?;
+        let result = self.stream.clone_dtoh(&*output)?;
         self.stream.synchronize()?;
         self.work.outputs[0].check(bytemuck::cast_slice(&result).to_vec());
-        // SAFETY: the closure has run on this stream, and owns its buffers.
+        // SAFETY: the closure has run on this stream, and its buffers outlast the graph.
         unsafe {
             RawGraph::capture(self.stream.cu_stream().cast(), self.case.repeats(), move || {
                 run(&first, &second, &mut output)

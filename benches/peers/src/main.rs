@@ -123,15 +123,19 @@ fn compare(case: Case, stream: &Stream, torch: &Torch<'_>) -> Outcome<Timings> {
     let time = move |replay: &dyn Fn() -> Outcome| {
         Ok(device_seconds(stream, REPLAYS, replay)? / f64::from(repeats))
     };
-    let ours = |name, autotune| {
-        let graph = work.capture(stream, PlanOptions::new().autotune(autotune), repeats)?;
+    let mut memory = work.upload(stream)?;
+    let mut ours = |name, autotune| {
+        let graph =
+            work.capture(stream, &mut memory, PlanOptions::new().autotune(autotune), repeats)?;
         Outcome::Ok(Side::new(name, move || time(&|| Ok(stream.replay(&graph)?))))
     };
     let mut sides = vec![ours("cutwater", true)?];
     if matches!(case.amount(), Amount::Operations(_)) {
         sides.push(ours("cutwater, not autotuned", false)?.for_comparison());
     }
-    for (name, graph) in cudarc_peer::replays(case, &work)? {
+    stream.synchronize()?;
+    // SAFETY: the memory is idle and outlasts the sides, whose graphs all run on our one stream.
+    for (name, graph) in unsafe { cudarc_peer::replays(case, &work, &memory) }? {
         sides.push(Side::new(name, move || time(&|| graph.launch(stream))));
     }
     sides.extend(torch.library_sides(case)?);
