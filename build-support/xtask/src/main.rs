@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
 mod bindgen;
+mod chart;
 mod downloads;
 mod generated;
 mod gpu_bundle;
@@ -10,6 +11,8 @@ mod process;
 mod ptx;
 mod wheels;
 
+use std::path::PathBuf;
+
 use clap::Parser;
 
 #[derive(Parser)]
@@ -17,6 +20,12 @@ use clap::Parser;
 enum Task {
     /// Generate the sys crates from NVIDIA's pinned headers (needs libclang and pip)
     Bindgen(generated::Output),
+    /// Print a chart of the peer benchmark's results as SVG
+    Chart {
+        /// Files that benches/peers wrote; a later one's rows replace an earlier one's
+        #[arg(required = true)]
+        reports: Vec<PathBuf>,
+    },
     /// Generate the shipped PTX with NVRTC 11.8 (needs pip)
     Ptx(generated::Output),
     /// Write the tests, examples and benchmarks to target/gpu-bundle, for a GPU host with no Rust
@@ -35,6 +44,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bindgen(output) => bindgen::run(&output),
+        Task::Chart { reports } => chart::run(&reports),
         Task::Ptx(output) => ptx::run(&output),
         Task::GpuBundle => gpu_bundle::run(),
         Task::Package => package::run(),
