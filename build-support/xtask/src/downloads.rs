@@ -1,7 +1,9 @@
 //! The folders that hold what the tasks download.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +13,7 @@ use crate::process;
 
 /// Where downloads are kept: `CUTWATER_DOWNLOADS`, or else `target/downloads`.
 pub(crate) fn root() -> Result<PathBuf> {
-    match env::var_os("CUTWATER_DOWNLOADS").filter(|folder| !folder.is_empty()) {
+    match setting("CUTWATER_DOWNLOADS") {
         Some(folder) => Ok(std::path::absolute(folder)?),
         None => Ok(process::target().join("downloads")),
     }
@@ -42,4 +44,17 @@ pub(crate) fn folder(
     fill(&folder).with_context(|| format!("cannot install {name}"))?;
     fs::write(&stamp, pins)?;
     Ok(folder)
+}
+
+/// Deletes a large `folder` after its last use, on a CI machine: its disk is small, and nothing
+/// runs there twice. `CUTWATER_DOWNLOADS` is a cache, and keeps all.
+pub(crate) fn finish_with(folder: &Path) -> Result<()> {
+    if setting("CI").is_none() || setting("CUTWATER_DOWNLOADS").is_some() {
+        return Ok(());
+    }
+    fs::remove_dir_all(folder).with_context(|| format!("cannot delete {}", folder.display()))
+}
+
+fn setting(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
 }

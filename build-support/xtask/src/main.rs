@@ -37,7 +37,7 @@ enum Task {
         /// The checks to run; all of them if none is named
         checks: Vec<platforms::Check>,
     },
-    /// Install one generation of NVIDIA's wheels and print its folder (needs pip)
+    /// Install one generation of NVIDIA's wheels in a venv and print its folder (needs pip)
     Wheels { generation: wheels::Generation },
 }
 

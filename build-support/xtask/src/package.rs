@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{platforms::conda, process};
+use crate::{downloads, platforms::conda, process};
 
 const FEATURES: [&str; 5] = ["cublas", "cudnn", "kernels", "nccl", "nvrtc"];
 const VECADD: &str = r#"use cutwater::{Device, kernels};
@@ -131,7 +131,9 @@ impl Project {
 
     fn cargo(&self, action: &str) -> Command {
         let mut cargo = process::cargo();
-        cargo.current_dir(&self.folder).env("CARGO_TARGET_DIR", process::target().join("outside"));
+        // One for all the projects, and deleted with them.
+        let target = self.folder.with_file_name("target");
+        cargo.current_dir(&self.folder).env("CARGO_TARGET_DIR", target);
         cargo.args([action, "--quiet"]).args(&self.options);
         cargo
     }
@@ -161,11 +163,8 @@ impl Project {
         process::quietly(&mut self.cargo("fetch"))?;
         for profile in ["dev", "release"] {
             let (mut build, start) = (self.cargo("build"), Instant::now());
-            process::quietly(build.env_remove("CARGO_TARGET_DIR").args([
-                "--jobs=2",
-                "--profile",
-                profile,
-            ]))?;
+            build.env_remove("CARGO_TARGET_DIR").env_remove("CARGO_INCREMENTAL");
+            process::quietly(build.args(["--jobs=2", "--profile", profile]))?;
             eprintln!("The driver alone builds from cold in {:.0?} ({profile})", start.elapsed());
         }
         Ok(())
@@ -175,6 +174,7 @@ impl Project {
         let packages =
             ["rust", "rust-std-x86_64-unknown-linux-gnu"].map(|it| format!("{it}={version}"));
         let toolchain = conda::unpack("oldest-rust", &packages.each_ref().map(String::as_str))?;
-        process::quietly(self.cargo("check").env("RUSTC", toolchain.join("bin/rustc")))
+        process::quietly(self.cargo("check").env("RUSTC", toolchain.join("bin/rustc")))?;
+        downloads::finish_with(&toolchain)
     }
 }

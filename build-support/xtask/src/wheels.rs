@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use crate::{downloads, process};
 
-const PIP_INSTALL: [&str; 5] =
-    ["install", "--quiet", "--no-deps", "--no-compile", "--only-binary=:all:"];
+/// With no cache, which would keep a second copy of gigabytes.
+const PIP_INSTALL: [&str; 6] =
+    ["install", "--quiet", "--no-cache-dir", "--no-deps", "--no-compile", "--only-binary=:all:"];
 
 /// A set of wheels that work together.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -75,18 +76,21 @@ impl Generation {
         format!("{self:?}").to_lowercase()
     }
 
-    /// Installs the wheels unless they are there already, and returns their folder.
+    /// Installs the wheels in a virtual environment unless they are there already, and returns it.
     pub(crate) fn install(self) -> Result<PathBuf> {
-        install(&self.name(), self.requirements())
-    }
-
-    /// The same, in a virtual environment of their own.
-    pub(crate) fn install_in_venv(self) -> Result<PathBuf> {
         let pins = self.requirements();
         downloads::folder(&format!("venv-{}", self.name()), pins, |venv| {
             process::quietly(python("venv").arg("--without-pip").arg(venv))?;
             process::quietly(python("pip").arg("--python").arg(venv).args(PIP_INSTALL).args(pins))
         })
+    }
+
+    /// The same, but returns the folder in it that holds the packages.
+    pub(crate) fn site_packages(self) -> Result<PathBuf> {
+        let program = if cfg!(windows) { "Scripts/python" } else { "bin/python" };
+        let mut python = process::command(self.install()?.join(program));
+        python.args(["-c", "import sysconfig; print(sysconfig.get_path('platlib'))"]);
+        Ok(process::output(&mut python)?.trim_end().into())
     }
 
     /// The libraries of the platform with these wheel `tags`, in a folder that has them where that

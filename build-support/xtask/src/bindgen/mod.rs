@@ -77,7 +77,7 @@ const CRATES: [Bindings; 5] = [
 const DRIVER_HANDLES: [&str; 2] = ["CUstream_st", "CUgraph_st"];
 
 pub(crate) fn run(output: &Output) -> Result<()> {
-    let wheels = Generation::Cu13.install()?.join("nvidia");
+    let wheels = Generation::Cu13.site_packages()?.join("nvidia");
     for bindings in &CRATES {
         let rendered = render::split(&bindings.translate(&wheels)?, bindings.libraries)?;
         let folder = format!("{}/src/generated", bindings.folder);

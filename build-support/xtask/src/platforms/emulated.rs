@@ -31,6 +31,7 @@ pub(super) fn test_windows() -> Result<()> {
             .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER", MINGW)
             .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
         test(cargo.args(targets), as_windows_sees(&venv)?)?;
+        downloads::finish_with(&venv)?;
     }
     Ok(())
 }
@@ -48,7 +49,8 @@ pub(super) fn test_aarch64() -> Result<()> {
         .env("QEMU_LD_PREFIX", system)
         // Unoptimised, the randomised tests take many minutes. Assertions stay on.
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1");
-    test(&mut cargo, venv)
+    test(&mut cargo, &venv)?;
+    downloads::finish_with(&venv)
 }
 
 fn test(cargo: &mut Command, venv: impl AsRef<OsStr>) -> Result<()> {

@@ -11,18 +11,21 @@ use crate::{
 
 pub(super) fn test() -> Result<()> {
     // `build-support/real-installs` knows these folders by name.
-    debian::unpack("driver-470", "amd64", &["libnvidia-tesla-470-cuda1"])?;
-    debian::unpack("driver-535", "amd64", &["libcuda1"])?;
-    conda::unpack("driver-595", &["cuda-compat-impl==595.45.04"])?;
-    conda::unpack("driver-stub", &["cuda-driver-dev_linux-64==13.2.75"])?;
-    // The oldest NCCL that the loader accepts, and the one before it.
-    wheels::install("nccl-2.14", &["nvidia-nccl-cu11==2.14.3"])?;
-    wheels::install("nccl-2.13", &["nvidia-nccl-cu11==2.13.4"])?;
+    let mut gathered = vec![
+        debian::unpack("driver-470", "amd64", &["libnvidia-tesla-470-cuda1"])?,
+        debian::unpack("driver-535", "amd64", &["libcuda1"])?,
+        conda::unpack("driver-595", &["cuda-compat-impl==595.45.04"])?,
+        conda::unpack("driver-stub", &["cuda-driver-dev_linux-64==13.2.75"])?,
+        // The oldest NCCL that the loader accepts, and the one before it.
+        wheels::install("nccl-2.14", &["nvidia-nccl-cu11==2.14.3"])?,
+        wheels::install("nccl-2.13", &["nvidia-nccl-cu11==2.13.4"])?,
+    ];
     for generation in Generation::value_variants() {
-        let venv = generation.install_in_venv()?;
+        let venv = generation.install()?;
         let mut libraries = process::cargo();
         libraries.args(["test", "--no-fail-fast", "--test", "libraries"]);
-        process::visibly(require_libraries_from(venv, &mut libraries))?;
+        process::visibly(require_libraries_from(&venv, &mut libraries))?;
+        gathered.push(venv);
     }
     let mut build = process::cargo();
     process::visibly(
@@ -33,5 +36,6 @@ pub(super) fn test() -> Result<()> {
             .args(["test", "--test", "real_installs"])
             .env("CUTWATER_TEST_INSTALLS", downloads::root()?)
             .env("CUTWATER_TEST_PROGRAM", process::target().join("debug/cutwater")),
-    )
+    )?;
+    gathered.iter().try_for_each(|folder| downloads::finish_with(folder))
 }

@@ -48,7 +48,7 @@ pub(crate) fn run(named: &[Check]) -> Result<()> {
     }
     ensure!(
         outcomes.iter().all(|(outcome, _)| outcome.is_ok()),
-        "a check failed; `.ci/platforms` installs the tools that they need"
+        "a check failed, for the cause beside its name; docs/platforms.md says what they need"
     );
     Ok(())
 }

@@ -19,7 +19,8 @@ pub(super) fn cargo(subcommand: &str, target: &str) -> Result<Command> {
         // Apart, so that it never makes the machine's toolchain rebuild.
         .arg(process::target().join("platforms"))
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("CARGO_INCREMENTAL", "0")
+        // Each would take gigabytes over the four targets.
+        .envs([("CARGO_INCREMENTAL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "false")])
         .env("PATH", path)
         .env("CARGO", programs.join("cargo"))
         .env("RUSTC", programs.join("rustc"))
