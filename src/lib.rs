@@ -49,3 +49,14 @@ pub use cutwater_loader::is_available;
 pub use cutwater_nccl as nccl;
 #[cfg(feature = "nvrtc")]
 pub use cutwater_nvrtc as nvrtc;
+
+/// Has `cargo test` compile the manual's whole programs.
+#[cfg(all(doctest, feature = "cublas", feature = "kernels"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/finding-cuda.md")]
+    struct FindingCuda;
+}
