@@ -255,7 +255,12 @@ mod tests {
                 scales_integers: true,
                 activation: Some(Activation::GeluTanh),
             },
-            settings: Settings { repeatable: false, tf32: true, workspace_limit: 0 },
+            settings: Settings {
+                autotune: false,
+                repeatable: false,
+                tf32: true,
+                workspace_limit: 0,
+            },
             inputs,
             outputs: vec![Operand::aligned(dense(&[2, 4]))],
         };

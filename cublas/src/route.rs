@@ -363,7 +363,7 @@ mod tests {
     };
 
     const SETTINGS: Settings =
-        Settings { repeatable: false, tf32: false, workspace_limit: 1 << 32 };
+        Settings { autotune: false, repeatable: false, tf32: false, workspace_limit: 1 << 32 };
 
     fn all_routes(a: Layout, b: Layout, output: Layout) -> Vec<(String, Route)> {
         routes(&problem(a, b, output).unwrap().unwrap(), Product::default(), SETTINGS)

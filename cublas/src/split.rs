@@ -159,7 +159,8 @@ mod tests {
 
     #[test]
     fn only_a_large_factor_with_odd_columns_is_trimmed() {
-        let settings = Settings { repeatable: false, tf32: false, workspace_limit: 1 << 30 };
+        let settings =
+            Settings { autotune: false, repeatable: false, tf32: false, workspace_limit: 1 << 30 };
         let middle = |n: usize, k| {
             let weight = dense(&[n, k]).permute(&[1, 0]).unwrap();
             let problem = problem(dense(&[1, k]), weight, dense(&[1, n])).unwrap().unwrap();

@@ -73,25 +73,27 @@ pub fn run<O: Operation>(
     let mut memory = inputs.chain(call.outputs.iter().map(|output| output.memory()));
     memory.try_for_each(|memory| check_device(stream, memory.device()))?;
 
-    let settings = options.settle(&device);
-    let is_tuned = options.autotune && !settings.repeatable;
-    let key = (Request::new(operation, settings, &call), is_tuned);
-    let failed = |error| in_operation(&device, format_args!("{}", key.0), &error);
-    let plans: &Mutex<Cache<_, Arc<O::Plan>, CACHED_PLANS>> = device_local(&device);
-    let known = lock(plans).get(&key);
-    let plan = known.map_or_else(
-        || {
-            let plan = if is_tuned { tuned(&key.0, stream) } else { first(&key.0, &device) };
-            let plan = Arc::new(plan.map_err(failed)?);
-            // Dropping a plan may wait for the GPU, so the lock is given back first.
-            let evicted = lock(plans).insert(key.clone(), plan.clone());
-            drop(evicted);
-            Ok::<_, crate::Error>(plan)
-        },
-        Ok,
-    )?;
-    // SAFETY: the key holds the layouts and alignments of the call, and the cache is the device's.
+    let request = Request::new(operation, options.settle(&device), &call);
+    let failed = |error| in_operation(&device, format_args!("{request}"), &error);
+    let plan = plan_for(&request, stream).map_err(failed)?;
+    // SAFETY: the request holds the layouts and alignments of the call, and the cache is the device's.
     unsafe { O::run(&plan, stream, call) }.map_err(failed)
+}
+
+fn plan_for<O: Operation>(request: &Request<O>, stream: &Stream) -> Result<Arc<O::Plan>> {
+    let device = stream.device();
+    let plans: &Mutex<Cache<_, Arc<O::Plan>, CACHED_PLANS>> = device_local(&device);
+    if let Some(plan) = lock(plans).get(request) {
+        return Ok(plan);
+    }
+    let plan = Arc::new(match request.settings.autotune {
+        true => tuned(request, stream)?,
+        false => first(request, &device)?,
+    });
+    // Dropping a plan may wait for the GPU, so the lock is given back first.
+    let evicted = lock(plans).insert(request.clone(), plan.clone());
+    drop(evicted);
+    Ok(plan)
 }
 
 fn find<O: Operation>(

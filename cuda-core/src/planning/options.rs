@@ -13,7 +13,7 @@ const WORKSPACE_SHARE: usize = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct PlanOptions {
-    pub(super) autotune: bool,
+    autotune: bool,
     repeatable: bool,
     tf32: bool,
     workspace_limit: Option<usize>,
@@ -55,6 +55,7 @@ impl PlanOptions {
     pub(super) fn settle(self, device: &Device) -> Settings {
         let share = device.properties().total_memory / WORKSPACE_SHARE;
         Settings {
+            autotune: self.autotune && !self.repeatable,
             repeatable: self.repeatable,
             tf32: self.tf32,
             workspace_limit: self.workspace_limit.unwrap_or(share),
@@ -62,9 +63,10 @@ impl PlanOptions {
     }
 }
 
-/// The options that an operation heeds, with their defaults filled in.
+/// The options, with their defaults filled in and their conflicts settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Settings {
+    pub autotune: bool,
     pub repeatable: bool,
     pub tf32: bool,
     pub workspace_limit: usize,

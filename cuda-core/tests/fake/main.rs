@@ -8,6 +8,7 @@ mod foreign;
 mod graphs;
 mod lifetimes;
 mod ordering;
+mod plans;
 mod random_programs;
 mod transfers;
 
