@@ -1,97 +1,36 @@
 // sum = a + b, for any length and any alignment.
+#include "packs.cuh"
 
-// Each type is its bits and an addition in f32, so that no CUDA header is needed.
-struct F32 {
-    using Bits = float;
-    static __device__ Bits add(Bits a, Bits b) { return a + b; }
-};
+constexpr u32 PACK_BYTES = 16;
 
-struct F16 {
-    using Bits = unsigned short;
-    static __device__ float widen(Bits x) {
-        float wide;
-        asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x));
-        return wide;
-    }
-    static __device__ Bits add(Bits a, Bits b) {
-        Bits sum;
-        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(sum) : "f"(widen(a) + widen(b)));
-        return sum;
-    }
-};
-
-struct BF16 {
-    using Bits = unsigned short;
-    static __device__ float widen(Bits x) { return __uint_as_float(unsigned(x) << 16); }
-    static __device__ Bits add(Bits a, Bits b) {
-        const float sum = widen(a) + widen(b);
-#if __CUDA_ARCH__ >= 800
-        Bits narrow;
-        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow) : "f"(sum));
-        return narrow;
-#else
-        // To nearest, ties to even. The carry would turn a NaN into a number.
-        const unsigned bits = __float_as_uint(sum);
-        return sum != sum ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-#endif
-    }
-};
-
-constexpr unsigned PACK_BYTES = 16;
-
-template <typename Bits>
-union Pack {
-    static constexpr unsigned LEN = PACK_BYTES / sizeof(Bits);
-    uint4 whole;
-    Bits lanes[LEN];
-};
-
-template <bool ALIGNED, typename Bits>
-__device__ Pack<Bits> load(const Bits* from) {
-    Pack<Bits> pack;
-    if constexpr (ALIGNED) {
-        pack.whole = __ldg(reinterpret_cast<const uint4*>(from));
-    } else {
-        // A warp still reads whole cache lines; only the instruction count grows.
-#pragma unroll
-        for (unsigned lane = 0; lane < pack.LEN; ++lane) pack.lanes[lane] = __ldg(from + lane);
-    }
-    return pack;
-}
-
-template <typename T, bool ALIGNED, typename Bits>
-__device__ void add_pack(Bits* sum, const Bits* a, const Bits* b) {
-    Pack<Bits> x = load<ALIGNED>(a);
-    const Pack<Bits> y = load<ALIGNED>(b);
-#pragma unroll
-    for (unsigned lane = 0; lane < x.LEN; ++lane) x.lanes[lane] = T::add(x.lanes[lane], y.lanes[lane]);
-    // An intrinsic, because the compiler splits a plain store of a union into its lanes.
-    __stwb(reinterpret_cast<uint4*>(sum), x.whole);
+// With an `ALIGN` of 1 a warp still reads whole cache lines; only the instruction count grows.
+template <int LEN, int ALIGN, class T>
+INLINE void add_pack(T* sum, const T* a, const T* b) {
+    const auto x = load<LEN, ALIGN>(a), y = load<LEN, ALIGN>(b);
+    store<LEN>(sum, pack_of<T, LEN>([&](int lane) { return widen(x[lane]) + widen(y[lane]); }));
 }
 
 // Thread i takes the i-th aligned pack of `sum`. The first and the last pack may stick out of the
 // vector, and go element by element.
-template <typename T, typename Bits = typename T::Bits>
-__device__ void add(Bits* __restrict__ sum, const Bits* __restrict__ a, const Bits* __restrict__ b, long long len) {
-    constexpr long long LEN = Pack<Bits>::LEN;
-    const auto skew = [](const Bits* p) { return unsigned(reinterpret_cast<size_t>(p)) % PACK_BYTES; };
-    const long long thread = blockIdx.x * static_cast<long long>(blockDim.x) + threadIdx.x;
-    const long long first = thread * LEN - skew(sum) / unsigned(sizeof(Bits));
+template <class T>
+INLINE void add(T* __restrict__ sum, const T* __restrict__ a, const T* __restrict__ b, i64 len) {
+    constexpr int LEN = PACK_BYTES / sizeof(T);
+    const auto skew = [](const T* p) { return u32(reinterpret_cast<u64>(p)) % PACK_BYTES; };
+    const i64 thread = blockIdx.x * i64(blockDim.x) + threadIdx.x;
+    const i64 first = thread * LEN - skew(sum) / u32(sizeof(T));
     if (first < 0 || first + LEN > len) {
 #pragma unroll 1
-        for (long long i = max(first, 0ll); i < min(first + LEN, len); ++i) sum[i] = T::add(a[i], b[i]);
+        for (i64 i = max(first, 0ll); i < min(first + LEN, len); ++i) sum[i] = convert<T>(widen(a[i]) + widen(b[i]));
     } else if (skew(a) == skew(sum) && skew(b) == skew(sum)) {
-        add_pack<T, true>(sum + first, a + first, b + first);
+        add_pack<LEN, LEN>(sum + first, a + first, b + first);
     } else {
-        add_pack<T, false>(sum + first, a + first, b + first);
+        add_pack<LEN, 1>(sum + first, a + first, b + first);
     }
 }
 
-#define KERNEL(name, T)                                                                             \
-    extern "C" __global__ void name(T::Bits* sum, const T::Bits* a, const T::Bits* b, long long len) { \
-        add<T>(sum, a, b, len);                                                                     \
-    }
+#define KERNEL(T) \
+    extern "C" __global__ void add_##T(T* sum, const T* a, const T* b, i64 len) { add(sum, a, b, len); }
 
-KERNEL(add_f32, F32)
-KERNEL(add_f16, F16)
-KERNEL(add_bf16, BF16)
+KERNEL(f32)
+KERNEL(f16)
+KERNEL(bf16)

@@ -3,26 +3,39 @@
 
 use std::sync::OnceLock;
 
-use cutwater_core::{DType, Device, Grid, Kernel, Result, Scalar, Slice, Stream, error, internal};
+use cutwater_core::{
+    DType, Device, Grid, Kernel, Module, Result, Scalar, Slice, Stream, error, internal,
+};
+use cutwater_loader::Library;
+use cutwater_nvrtc::Program;
 
-use crate::source::Source;
+use crate::{variant, walk::PACK_BYTES};
 
-const SOURCE: Source =
-    Source { name: "add.cu", code: include_str!("add.cu"), ptx: include_str!("generated/add.ptx") };
 const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
-const PACK_BYTES: usize = 16;
-const THREADS: u32 = 256;
+const THREADS: usize = 256;
 
 /// One kernel for each of `DTYPES`.
 #[derive(Default)]
 struct Loaded(OnceLock<Vec<Kernel>>);
+
+pub(crate) fn program() -> Program {
+    variant::program(include_str!("add.cu"), &[]).name("add.cu")
+}
+
+fn module(device: &Device) -> Result<Module> {
+    if cutwater_loader::load(Library::Nvrtc).is_ok() {
+        return program().load(device);
+    }
+    // SAFETY: PTX is text, which the driver parses.
+    unsafe { Module::load(device, include_bytes!("generated/add.ptx")) }
+}
 
 fn kernels(device: &Device) -> Result<&'static [Kernel]> {
     let Loaded(loaded) = internal::device_local(device);
     if let Some(kernels) = loaded.get() {
         return Ok(kernels);
     }
-    let module = SOURCE.load(device)?;
+    let module = module(device)?;
     let kernels =
         DTYPES.iter().map(|dtype| module.kernel(&format!("add_{dtype}"))).collect::<Result<_>>()?;
     Ok(loaded.get_or_init(|| kernels))
@@ -54,14 +67,14 @@ pub fn add<T: Scalar>(
             "cannot add {a} and {b} elements into {len}; slice all three to one length"
         ));
     }
-    let Some(variant) = DTYPES.iter().position(|&dtype| dtype == T::DTYPE) else {
+    let Some(place) = DTYPES.iter().position(|&dtype| dtype == T::DTYPE) else {
         return Err(error!(
             Unsupported,
             "`add` takes f32, f16 or bf16, not {}; convert the vectors",
             T::DTYPE
         ));
     };
-    let kernel = &kernels(&stream.device())?[variant];
+    let kernel = &kernels(&stream.device())?[place];
     // SAFETY: the kernel touches `len` elements of each slice, writes only `sum`, and gives each
     // element to one thread.
     unsafe { stream.launch(kernel, grid(sum.as_raw(), sum.byte_len()), (sum, a, b, len)) }
@@ -70,8 +83,7 @@ pub fn add<T: Scalar>(
 /// One thread for each aligned pack that the output touches.
 fn grid(address: u64, bytes: usize) -> Grid {
     let packs = (address as usize % PACK_BYTES + bytes).div_ceil(PACK_BYTES);
-    let blocks = u32::try_from(packs.div_ceil(THREADS as usize)).unwrap_or(u32::MAX);
-    Grid::new([blocks, 1, 1], [THREADS, 1, 1])
+    variant::grid(packs.div_ceil(THREADS), [THREADS, 1])
 }
 
 #[cfg(test)]
@@ -80,8 +92,8 @@ mod tests {
 
     #[test]
     fn the_grid_covers_a_skewed_output() {
-        let blocks = |count| Grid::new([count, 1, 1], [THREADS, 1, 1]);
-        let one_block = THREADS as usize * PACK_BYTES;
+        let blocks = |count| Grid::new([count, 1, 1], [THREADS as u32, 1, 1]);
+        let one_block = THREADS * PACK_BYTES;
         assert_eq!(grid(0, 0), blocks(0));
         assert_eq!(grid(0x100, one_block), blocks(1));
         assert_eq!(grid(0x104, one_block), blocks(2));

@@ -29,7 +29,6 @@ mod pool;
 mod random;
 mod reduce;
 mod rows;
-mod source;
 mod tensor;
 mod variant;
 mod walk;

@@ -29,11 +29,8 @@ pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
     fn source(&self) -> String;
 
     fn program(&self) -> Program {
-        let program = Program::new(format!("#include \"numbers.cuh\"\n{}", self.source()));
-        // Without it NVRTC takes a generic lambda for a host function.
-        let program = program.option("-default-device");
-        let add = |program: Program, &(name, text): &(&str, &str)| program.header(name, text);
-        SHARED.iter().chain(Self::FILES).fold(program.name("kernel.cu"), add)
+        program(&format!("#include \"numbers.cuh\"\n{}", self.source()), Self::FILES)
+            .name("kernel.cu")
     }
 
     fn kernel(&self, device: &Device) -> Result<Kernel> {
@@ -48,6 +45,14 @@ pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
             empty => Ok(empty.insert(self.program().load(device)?.kernel("kernel")?).clone()),
         }
     }
+}
+
+/// `source`, which may include the shared files and `files`.
+pub(crate) fn program(source: &str, files: Files) -> Program {
+    // Without it NVRTC takes a generic lambda for a host function.
+    let program = Program::new(source).option("-default-device");
+    let add = |program: Program, &(name, text): &(&str, &str)| program.header(name, text);
+    SHARED.iter().chain(files).fold(program, add)
 }
 
 /// A count that does not fit stays too large for any GPU, and fails at the launch.

@@ -21,7 +21,7 @@ pub(crate) fn run(output: &Output) -> Result<()> {
             process::cargo()
                 .args(["run", "--quiet", "--package", "cutwater-cli", "--", "compile"])
                 .arg(format!("{folder}/{name}.cu"))
-                .args(["--arch", OLDEST_GPU, "-o"])
+                .args(["-I", "kernels/src/device", "--arch", OLDEST_GPU, "-o"])
                 .arg(&scratch)
                 .env("CUTWATER_NVRTC", &nvrtc)
                 .env("CUTWATER_CACHE", "off"),

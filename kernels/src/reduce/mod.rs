@@ -57,7 +57,8 @@ pub fn reduce(
     input: &Tensor<'_>,
     output: &mut TensorMut<'_>,
 ) -> Result<()> {
-    let len = reduced_len(reduction, input.layout(), output.layout())?;
+    let axes = plan::reduced_axes(reduction, input.layout(), output.layout());
+    let len = reduced_len(reduction, input.layout(), &axes, output.layout())?;
     internal::check_device(stream, output.memory().device())?;
     if output.layout().extent() == 0 {
         return Ok(());
@@ -66,7 +67,6 @@ pub fn reduce(
         return map(stream, Expr::from(nothing), output);
     }
     let (from, to) = (input.place(), output.place());
-    let axes = plan::reduced_axes(reduction, &from, &to);
     let reduced = Walk::of(&from, axes.iter().copied());
     if reduced.rank() > 1 {
         let together = rearranged(stream, input, with_axes_last(input.layout(), &axes)?)?;
@@ -108,7 +108,12 @@ unsafe fn launch(
 }
 
 /// Checks the layouts, and returns how many elements make each result.
-fn reduced_len(reduction: Reduction, input: &Layout, output: &Layout) -> Result<usize> {
+fn reduced_len(
+    reduction: Reduction,
+    input: &Layout,
+    axes: &[usize],
+    output: &Layout,
+) -> Result<usize> {
     check_float("the input", input)?;
     if count(input) as u64 > MOST_ELEMENTS {
         return Err(error!(
@@ -126,8 +131,7 @@ fn reduced_len(reduction: Reduction, input: &Layout, output: &Layout) -> Result<
              for each axis to reduce, or no axes to reduce them all"
         ));
     }
-    let is_reduced = |&axis: &usize| to.get(axis).is_none_or(|&size| size == 1);
-    let len: usize = (0..from.len()).filter(is_reduced).map(|axis| from[axis]).product();
+    let len: usize = axes.iter().map(|&axis| from[axis]).product();
     if len == 0 && count(output) > 0 && !matches!(reduction, Reduction::Sum | Reduction::Mean) {
         return Err(error!(
             InvalidArgument,
@@ -177,11 +181,9 @@ mod tests {
     #[test]
     fn the_outputs_shape_names_the_axes() {
         let len = |reduction, from: &[usize], dtype, to: &[usize]| {
-            reduced_len(
-                reduction,
-                &Layout::contiguous(DType::F16, from)?,
-                &Layout::contiguous(dtype, to)?,
-            )
+            let (from, to) =
+                (Layout::contiguous(DType::F16, from)?, Layout::contiguous(dtype, to)?);
+            reduced_len(reduction, &from, &plan::reduced_axes(reduction, &from, &to), &to)
         };
         assert_eq!(len(Sum, &[2, 3, 5], DType::F32, &[]).unwrap(), 30);
         assert_eq!(len(Max, &[2, 3, 5], DType::F16, &[1, 3, 1]).unwrap(), 10);

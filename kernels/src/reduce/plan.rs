@@ -3,7 +3,7 @@
 //! The choice fixes the order of a sum, so it depends on nothing but the layouts and the input's
 //! alignment: not on the GPU.
 
-use cutwater_core::{DType, Grid};
+use cutwater_core::{DType, Grid, Layout};
 use smallvec::SmallVec;
 
 use super::Reduction;
@@ -59,14 +59,13 @@ pub(crate) struct Pass {
 /// The axes of `input` that `output` reduces, the fastest first, in an order that `reduction` allows.
 pub(crate) fn reduced_axes(
     reduction: Reduction,
-    input: &Place,
-    output: &Place,
+    input: &Layout,
+    output: &Layout,
 ) -> SmallVec<[usize; 8]> {
-    let is_reduced = |&axis: &usize| output.layout.shape().get(axis).is_none_or(|&size| size == 1);
-    let mut axes: SmallVec<[_; 8]> =
-        (0..input.layout.shape().len()).rev().filter(is_reduced).collect();
+    let is_reduced = |&axis: &usize| output.shape().get(axis).is_none_or(|&size| size == 1);
+    let mut axes: SmallVec<[_; 8]> = (0..input.shape().len()).rev().filter(is_reduced).collect();
     if reduction != Reduction::ArgMax {
-        axes.sort_by_key(|&axis| input.stride(axis));
+        axes.sort_by_key(|&axis| input.strides()[axis]);
     }
     axes
 }
@@ -188,8 +187,6 @@ impl Variant for ReduceKernel {
 
 #[cfg(test)]
 mod tests {
-    use cutwater_core::Layout;
-
     use super::*;
 
     fn sum(from: [usize; 2], to: [usize; 2]) -> (Pass, Option<Pass>) {
@@ -197,7 +194,7 @@ mod tests {
             layout: Layout::contiguous(DType::F16, &shape).unwrap(),
             start: 0,
         });
-        let reduced = Walk::of(&input, reduced_axes(Reduction::Sum, &input, &output));
+        let reduced = Walk::of(&input, reduced_axes(Reduction::Sum, &input.layout, &output.layout));
         plan(Reduction::Sum, &input, reduced.inner(), &output)
     }
 

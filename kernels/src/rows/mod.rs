@@ -203,9 +203,8 @@ impl<'a> Norm<'a> {
             bias: self.bias.map(Tensor::place),
         };
         let device = stream.device();
-        let Plan { kernel, grid, index, walks, rows, staged } =
-            plan::plan(&problem, hardware(&device)?);
-        let kernel = kernel.kernel(&device)?;
+        let Plan { kernel, grid, walks, staged } = plan::plan(&problem, hardware(&device)?);
+        let (index, kernel) = (kernel.index, kernel.kernel(&device)?);
 
         let row_len = input.layout().shape()[input.layout().shape().len() - 1];
         let mut arguments = ArgumentList::new();
@@ -218,11 +217,11 @@ impl<'a> Norm<'a> {
         for vector in [self.weight, self.bias] {
             arguments.push(vector.map(|vector| vector.memory()));
         }
-        for walk in walks {
+        for walk in &walks {
             arguments.push(walk.encode(index));
         }
         arguments
-            .push(rows)
+            .push(walks[0].count())
             .push(row_len)
             .push(staged)
             .push(1.0 / row_len as f32)

@@ -103,7 +103,7 @@ type Operand = (DType, usize, usize);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RowKernel {
     statistic: Statistic,
-    index: Index,
+    pub(crate) index: Index,
     len: usize,
     grain: usize,
     edges: usize,
@@ -121,10 +121,8 @@ pub(crate) struct RowKernel {
 pub(crate) struct Plan {
     pub(crate) kernel: RowKernel,
     pub(crate) grid: Grid,
-    pub(crate) index: Index,
     /// To the rows of the output, input and residual.
     pub(crate) walks: [Walk; 3],
-    pub(crate) rows: usize,
     pub(crate) staged: u32,
 }
 
@@ -179,7 +177,7 @@ pub(crate) fn plan(problem: &Problem, hardware: Hardware) -> Plan {
     let blocks = threads.checked_div(lanes).map_or(rows * cluster, |teams| rows.div_ceil(teams));
     let grid = grid(blocks, [threads, 1]).shared_memory(staged * threads * PACK_BYTES);
     let grid = if cluster > 1 { grid.cluster([cluster as u32, 1, 1]) } else { grid };
-    Plan { kernel, grid, index, walks, rows, staged: staged as u32 }
+    Plan { kernel, grid, walks, staged: staged as u32 }
 }
 
 impl Variant for RowKernel {

@@ -4,7 +4,7 @@ use cutwater_core::{DType, DType::*, Layout, Result, bf16, f16};
 use cutwater_nvrtc::Program;
 
 use crate::{
-    Expr, gather,
+    Expr, add, gather,
     map::{
         Float, Number, Value,
         formula::{Applied, Formula},
@@ -54,7 +54,7 @@ pub(crate) fn programs(has_clusters: bool) -> Result<Vec<(String, Program)>> {
     for (dtype, is_normal, align) in [(F32, true, 4), (F16, false, 1), (BF16, false, 8)] {
         all.push(named(&RandomKernel { dtype, is_normal, align }));
     }
-    all.push(("add.cu".into(), Program::new(include_str!("../../src/add.cu"))));
+    all.push(("add.cu".into(), add::program()));
     Ok(all)
 }
 
@@ -114,7 +114,8 @@ fn reductions() -> Result<Vec<(String, Program)>> {
         (ArgMax, dense(BF16, &[HUGE, 4096])?, dense(I64, &[])?),
         (ArgMax, dense(F16, &[9, 4096])?, dense(U32, &[1, 4096])?),
     ] {
-        let reduced = Walk::of(&input, reduce::plan::reduced_axes(reduction, &input, &output));
+        let reduced =
+            Walk::of(&input, reduce::plan::reduced_axes(reduction, &input.layout, &output.layout));
         let (first, second) = reduce::plan::plan(reduction, &input, reduced.inner(), &output);
         programs.extend([first].iter().chain(&second).map(|pass| named(&pass.kernel)));
     }

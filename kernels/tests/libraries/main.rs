@@ -8,6 +8,8 @@
 )]
 
 // The choice of a kernel is private, so its source is built into this test.
+#[path = "../../src/add.rs"]
+mod add;
 #[path = "../../src/gather.rs"]
 mod gather;
 #[path = "../../src/map/mod.rs"]
@@ -73,7 +75,7 @@ fn every_kernel_compiles(generation: ComputeCapability) -> Outcome {
 }
 
 fn add_compiles_cleanly_with_wide_accesses() -> Outcome {
-    let program = Program::new(include_str!("../../src/add.cu"));
+    let program = add::program();
     // One generation on each side of the bf16 instructions.
     for generation in [ComputeCapability::new(7, 5), ComputeCapability::new(8, 0)] {
         assert_eq!(program.compile(Target::Cubin(generation))?.log(), "");
