@@ -1,36 +1,33 @@
 //! The whole test suite for another platform, with NVIDIA's real libraries for that platform.
 
-use std::{ffi::OsStr, path::Path, process::Command};
+use std::{ffi::OsStr, process::Command};
 
 use anyhow::Result;
 
-use super::{debian, require_libraries_from, toolchain};
+use super::{
+    debian, require_libraries_from, toolchain,
+    wine::{MINGW, Wine},
+};
 use crate::{downloads, process, wheels::Generation};
 
 /// The first starts cargo, which an emulated program cannot do. The others are slow there, and show
 /// nothing about the platform.
 const LEFT_OUT: [&str; 2] = ["misuse_does_not_compile", "every_kernel_compiles"];
-const MINGW: &str = "x86_64-w64-mingw32-gcc";
 
 pub(super) fn test_windows() -> Result<()> {
-    let prefix = downloads::folder("wine", &[include_str!("process_prng.c")], make_wine_prefix)?;
-    let as_windows_sees = |path: &Path| -> Result<String> {
-        let mut translate = process::command("winepath");
-        let path = process::output(in_wine(&prefix, &mut translate).arg("--windows").arg(path))?;
-        Ok(path.trim_end().into())
-    };
-    let cache = as_windows_sees(&process::target().join("jit-cache-windows"))?;
+    let wine = Wine::start()?;
+    let cache = wine.windows_path(&process::target().join("jit-cache-windows"))?;
     let libraries = &["--test", "libraries"][..];
     for (generation, targets) in
         [(Generation::Cu13, &[][..]), (Generation::Cu12, libraries), (Generation::Cu11, libraries)]
     {
         let venv = generation.install_foreign(&["win_amd64"], "Lib/site-packages")?;
         let mut cargo = toolchain::cargo("test", "x86_64-pc-windows-gnu")?;
-        in_wine(&prefix, &mut cargo)
+        wine.configure(&mut cargo)
             .env("CUTWATER_CACHE", &cache)
             .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER", MINGW)
             .env("CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER", "wine");
-        test(cargo.args(targets), as_windows_sees(&venv)?)?;
+        test(cargo.args(targets), wine.windows_path(&venv)?)?;
         downloads::finish_with(&venv)?;
     }
     Ok(())
@@ -57,23 +54,4 @@ fn test(cargo: &mut Command, venv: impl AsRef<OsStr>) -> Result<()> {
     eprintln!("Left out: {}", LEFT_OUT.join(", "));
     cargo.args(["--no-fail-fast", "--"]).args(LEFT_OUT.iter().flat_map(|name| ["--skip", name]));
     process::visibly(require_libraries_from(venv, cargo))
-}
-
-fn in_wine<'a>(prefix: &Path, command: &'a mut Command) -> &'a mut Command {
-    command
-        .env("WINEPREFIX", prefix)
-        .env("WINEDEBUG", "-all")
-        // No offer to download .NET or a browser, no menu entries, and no debugger that waits.
-        .env("WINEDLLOVERRIDES", "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=")
-        // Wine names files in the locale's encoding.
-        .env("LC_ALL", "C.UTF-8")
-}
-
-fn make_wine_prefix(prefix: &Path) -> Result<()> {
-    process::quietly(in_wine(prefix, &mut process::command("wineboot")).arg("--init"))?;
-    process::quietly(
-        process::command(MINGW)
-            .args(["-shared", "build-support/xtask/src/platforms/process_prng.c", "-o"])
-            .arg(prefix.join("drive_c/windows/system32/bcryptprimitives.dll")),
-    )
 }

@@ -5,6 +5,7 @@ mod debian;
 mod emulated;
 mod installs;
 mod toolchain;
+mod wine;
 
 use std::{env, ffi::OsStr, process::Command, time::Instant};
 
