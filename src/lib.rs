@@ -34,8 +34,9 @@ pub mod doctor;
 pub use cutwater_core::{
     Access, Accesses, Activation, Argument, ArgumentList, Arguments, Buffer, ByValue,
     ComputeCapability, DType, Device, Error, ErrorKind, Event, Graph, Grid, Kernel, Layout,
-    MemoryStats, Module, Pinned, PlanOptions, Pod, Properties, Result, Rows, Scalar, Slice, Stream,
-    Swizzle, Tensor, TensorBuf, TensorMap, TensorMut, View, ViewMut, bf16, dlpack, f16, sys,
+    MemoryStats, Module, Pinned, PlanOptions, Pod, Properties, Refused, Result, Rows, Scalar,
+    Slice, Stream, Swizzle, Tensor, TensorBuf, TensorMap, TensorMut, View, ViewMut, bf16, dlpack,
+    f16, sys,
 };
 #[cfg(feature = "cublas")]
 pub use cutwater_cublas as cublas;

@@ -96,6 +96,47 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// The failure of a call that takes a value over, with that value as it was. `?` makes an
+/// [`Error`] of it, and drops the value.
+pub struct Refused<T>(Error, Box<T>);
+
+impl<T> Refused<T> {
+    #[cold]
+    pub(crate) fn new(error: Error, value: T) -> Self {
+        Self(error, Box::new(value))
+    }
+
+    /// Why the call failed.
+    pub fn error(&self) -> &Error {
+        &self.0
+    }
+
+    /// What was given to the call.
+    pub fn into_inner(self) -> T {
+        *self.1
+    }
+}
+
+impl<T> From<Refused<T>> for Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.0
+    }
+}
+
+impl<T> fmt::Display for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl<T> fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+impl<T> std::error::Error for Refused<T> {}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -47,7 +47,7 @@ pub use cutwater_cuda_sys as sys;
 pub use cutwater_loader::ComputeCapability;
 pub use device::Device;
 pub use dtype::{DType, Scalar};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Refused, Result};
 pub use event::Event;
 pub use graph::Graph;
 pub use half::{bf16, f16};

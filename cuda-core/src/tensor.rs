@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Buffer, DType, Layout, Result, Scalar, Slice, Stream, View, ViewMut, error};
+use crate::{Buffer, DType, Layout, Refused, Result, Scalar, Slice, Stream, View, ViewMut, error};
 
 /// Memory to read, and the layout of the elements in it.
 ///
@@ -118,15 +118,17 @@ pub struct TensorBuf {
 
 impl TensorBuf {
     /// `memory` is checked as for [`Tensor::new`].
-    pub fn new<T: Scalar>(memory: Buffer<T>, layout: Layout) -> Result<Self> {
-        check_holds("the tensor", &layout, &memory)?;
-        Ok(Self { layout, memory: memory.into_bytes(), is_read_only: false })
+    pub fn new<T: Scalar>(memory: Buffer<T>, layout: Layout) -> Result<Self, Refused<Buffer<T>>> {
+        match check_holds("the tensor", &layout, &memory) {
+            Ok(()) => Ok(Self { layout, memory: memory.into_bytes(), is_read_only: false }),
+            Err(error) => Err(Refused::new(error, memory)),
+        }
     }
 
     /// A tensor with arbitrary contents, for work that overwrites it.
     #[doc(alias = "empty")]
     pub fn alloc(stream: &Stream, layout: Layout) -> Result<Self> {
-        Self::new(stream.alloc::<u8>(layout.extent() * layout.dtype().size())?, layout)
+        Ok(Self::new(stream.alloc::<u8>(layout.extent() * layout.dtype().size())?, layout)?)
     }
 
     /// Where the elements are.
@@ -135,9 +137,11 @@ impl TensorBuf {
     }
 
     /// The same memory with another layout, which it must hold.
-    pub fn with_layout(self, layout: Layout) -> Result<Self> {
-        check_holds("the tensor", &layout, &self.memory)?;
-        Ok(Self { layout, ..self })
+    pub fn with_layout(self, layout: Layout) -> Result<Self, Refused<Self>> {
+        match check_holds("the tensor", &layout, &self.memory) {
+            Ok(()) => Ok(Self { layout, ..self }),
+            Err(error) => Err(Refused::new(error, self)),
+        }
     }
 
     /// As the input of an operation.

@@ -34,10 +34,8 @@ unsafe fn call<M: Managed, const N: usize>(
             let tensors = tensors.map(|tensor| dlpack::import(&theirs, tensor));
             (theirs, tensors.into_iter().collect::<Result<Vec<_>>>()?)
         };
-        dlpack::export(
-            &theirs,
-            work(&gpu.stream()?, tensors.try_into().expect("as many as came in"))?,
-        )
+        let result = work(&gpu.stream()?, tensors.try_into().expect("as many as came in"))?;
+        Result::<_>::Ok(dlpack::export(&theirs, result)?)
     };
     attempt().inspect_err(|error| eprintln!("{error}")).map_or(ptr::null_mut(), NonNull::as_ptr)
 }

@@ -12,7 +12,7 @@
 //!     let tensor = unsafe { dlpack::import(stream, theirs) }?;
 //!     let mut bytes = stream.alloc(tensor.as_tensor().memory().len())?;
 //!     stream.copy(tensor.as_tensor().memory(), &mut bytes)?;
-//!     dlpack::export(stream, TensorBuf::new(bytes, *tensor.layout())?)
+//!     Ok(dlpack::export(stream, TensorBuf::new(bytes, *tensor.layout())?)?)
 //! }
 //! ```
 #![allow(unsafe_code)]
@@ -22,7 +22,8 @@ mod abi;
 use std::ptr::{self, NonNull};
 
 use crate::{
-    Buffer, Layout, Result, Stream, TensorBuf, error, graph::drop_after_all_work, layout::MAX_RANK,
+    Buffer, Layout, Refused, Result, Stream, TensorBuf, error, graph::drop_after_all_work,
+    layout::MAX_RANK,
 };
 use abi::{CODES, CUDA, CUDA_MANAGED, Description, Fields, READ_ONLY};
 pub use abi::{Legacy, Versioned};
@@ -44,24 +45,22 @@ struct Export<M> {
 
 /// Gives a tensor away. `stream` is the one that the consumer names: its later work sees all that
 /// was queued on the tensor. This cannot be part of a capture, and a read-only tensor cannot be
-/// [`Legacy`]. After an error the tensor has been dropped.
+/// [`Legacy`].
 ///
 /// The consumer calls the deleter once, on any thread. That waits for the whole GPU, since DLPack
 /// does not say where the consumer's work went, and only then frees the memory. The wait is put
 /// off while a capture of ours is open, but spoils one of another library. A graph that was
 /// captured with the tensor goes on using it, unordered with the consumer.
 #[doc(alias = "to_dlpack")]
-pub fn export<M: Managed>(stream: &Stream, tensor: TensorBuf) -> Result<NonNull<M>> {
+pub fn export<M: Managed>(
+    stream: &Stream,
+    tensor: TensorBuf,
+) -> Result<NonNull<M>, Refused<TensorBuf>> {
+    if let Err(error) = hand_over::<M>(stream, &tensor) {
+        return Err(Refused::new(error, tensor));
+    }
     let (layout, view) = (*tensor.layout(), tensor.as_tensor());
     let (address, device) = (view.memory().as_raw(), view.memory().device());
-    if tensor.is_read_only && !M::HAS_FLAGS {
-        return Err(error!(
-            Unsupported,
-            "{layout} is read-only, which only `Versioned` can say; use that"
-        ));
-    }
-    // As a write, since the consumer may write what others are still reading.
-    stream.enqueue_eager("an export", [view.memory().usage(true).on_any_device()], |_| ())?;
 
     // Only the stride of an axis of size 1 can be too large, and it is never taken.
     let list = |values: &[usize]| {
@@ -91,6 +90,20 @@ pub fn export<M: Managed>(stream: &Stream, tensor: TensorBuf) -> Result<NonNull<
             M::new(Description { shape, strides, ..description }, flags, Some(delete::<M>));
     }
     Ok(export.cast())
+}
+
+/// The part of an export that can fail.
+fn hand_over<M: Managed>(stream: &Stream, tensor: &TensorBuf) -> Result<()> {
+    if tensor.is_read_only && !M::HAS_FLAGS {
+        return Err(error!(
+            Unsupported,
+            "{} is read-only, which only `Versioned` can say; use that",
+            tensor.layout()
+        ));
+    }
+    // As a write, since the consumer may write what others are still reading.
+    let view = tensor.as_tensor();
+    stream.enqueue_eager("an export", [view.memory().usage(true).on_any_device()], |_| ())
 }
 
 /// # Safety

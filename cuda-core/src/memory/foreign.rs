@@ -32,6 +32,7 @@ impl<T: Pod> Buffer<T> {
 
     /// Wraps `len` elements of memory that `owner` keeps allocated. `owner` is dropped, with the
     /// context current, once the GPU has finished with the memory: the last drop waits for that.
+    /// An error drops `owner` too, so pass an `Arc` of one that must outlast it.
     ///
     /// # Safety
     ///

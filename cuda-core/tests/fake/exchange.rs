@@ -1,11 +1,11 @@
-//! Tensors that leave and come back by DLPack.
+//! Tensors that change hands: by DLPack, and back to their owner when a call refuses them.
 
-use std::ptr::NonNull;
+use std::{fmt::Debug, ptr::NonNull};
 
 use cutwater_core::{
     DType,
-    ErrorKind::*,
-    Layout, TensorBuf,
+    ErrorKind::{self, *},
+    Layout, Refused, TensorBuf,
     dlpack::{self, Legacy, Managed, Versioned},
     sys,
 };
@@ -14,12 +14,20 @@ use cutwater_testing::assert_refused;
 use super::*;
 
 fn written(stream: &Stream) -> Result<TensorBuf> {
-    TensorBuf::new(stream.zeros::<u8>(48)?, Layout::strided(DType::BF16, &[3, 1, 2], &[1, 7, 3])?)
+    let layout = Layout::strided(DType::BF16, &[3, 1, 2], &[1, 7, 3])?;
+    Ok(TensorBuf::new(stream.zeros::<u8>(48)?, layout)?)
 }
 
 /// The 32-bit word at this byte of a structure.
 fn word(managed: NonNull<Versioned>, byte: usize) -> *mut i32 {
     managed.as_ptr().wrapping_byte_add(byte).cast()
+}
+
+fn given_back<V: Debug, T>(outcome: Result<V, Refused<T>>, kind: ErrorKind, words: &str) -> T {
+    let refused = outcome.unwrap_err();
+    assert_eq!(refused.to_string(), refused.error().to_string());
+    assert_refused(Result::<()>::Err(refused.error().clone()), kind, &[words]);
+    refused.into_inner()
 }
 
 fn round_trip<M: Managed>(fake: &FakeGpu, gpu: Device) -> Result<()> {
@@ -58,10 +66,34 @@ fn a_deleter_waits_for_an_open_capture() -> Result<()> {
     let tensor =
         unsafe { dlpack::import(&stream, dlpack::export::<Legacy>(&stream, written(&stream)?)?) }?;
     let calls = fake.calls_during(|| {
-        drop(stream.capture(|| dlpack::export::<Legacy>(&stream, tensor)).unwrap_err());
+        drop(stream.capture(|| Ok(dlpack::export::<Legacy>(&stream, tensor)?)).unwrap_err());
     });
     let place = |name| calls.iter().position(|call| *call == name).unwrap();
     assert!(place("cuStreamEndCapture") < place("cuCtxSynchronize"), "{calls:?}");
+    Ok(())
+}
+
+#[test]
+fn a_call_that_refuses_memory_gives_it_back() -> Result<(), Box<dyn std::error::Error + Send + Sync>>
+{
+    let (_fake, gpu) = open(Model::default());
+    let stream = gpu.stream()?;
+    let shaped = |shape: &[usize]| Layout::contiguous(DType::F32, shape);
+    let buffer = stream.zeros::<f32>(6)?;
+    let address = buffer.as_raw();
+
+    let buffer = given_back(TensorBuf::new(buffer, shaped(&[7])?), InvalidArgument, "needs 7");
+    let tensor = TensorBuf::new(buffer, shaped(&[6])?)?;
+    let tensor = given_back(tensor.with_layout(shaped(&[2, 4])?), InvalidArgument, "needs 8");
+    assert_eq!(tensor.layout().shape(), [6]);
+    let tensor = tensor.with_layout(shaped(&[2, 3])?)?;
+    let (_, tensor) = stream.capture(|| {
+        Ok(given_back(dlpack::export::<Versioned>(&stream, tensor), NotCapturable, "an export"))
+    })?;
+    assert_eq!(
+        (tensor.layout().shape(), tensor.as_tensor().memory().as_raw()),
+        (&[2, 3][..], address)
+    );
     Ok(())
 }
 
@@ -93,7 +125,10 @@ fn a_refused_tensor_stays_with_its_owner() -> Result<()> {
         let mut tensor = dlpack::import(&stream, managed)?;
         assert_eq!(tensor.layout().strides(), [2, 2, 1]);
         assert_refused(tensor.as_tensor_mut(), InvalidArgument, &["only for reading"]);
-        assert_refused(dlpack::export::<Legacy>(&stream, tensor), Unsupported, &["read-only"]);
+        let tensor =
+            given_back(dlpack::export::<Legacy>(&stream, tensor), Unsupported, "read-only");
+        let mut tensor = dlpack::import(&stream, dlpack::export::<Versioned>(&stream, tensor)?)?;
+        assert_refused(tensor.as_tensor_mut(), InvalidArgument, &["only for reading"]);
     }
     Ok(())
 }
