@@ -93,6 +93,11 @@ INLINE To convert(From x) {
         constexpr From BEYOND = From(HIGHEST / 2 + 1) * 2;
         constexpr From LOWEST = IS_SIGNED<To> ? -BEYOND : 0;
         return x >= BEYOND ? To(HIGHEST) : x > LOWEST ? To(x) : x == x ? To(LOWEST) : To(0);
+    } else if constexpr (sizeof(To) <= 2 && sizeof(From) > 2) {
+        // Keeps the steps before in 32 bits. ptxas lets a 16-bit negation of -32768 compare as +32768.
+        u32 wide = u32(x);
+        asm("" : "+r"(wide));
+        return To(wide);
     } else {
         return To(x);
     }

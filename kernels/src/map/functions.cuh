@@ -18,10 +18,10 @@ INLINE auto wrapping(T x) {
     else return u32(x);
 }
 
-template <class T> INLINE T add(T a, T b) { return T(wrapping(a) + wrapping(b)); }
-template <class T> INLINE T sub(T a, T b) { return T(wrapping(a) - wrapping(b)); }
-template <class T> INLINE T mul(T a, T b) { return T(wrapping(a) * wrapping(b)); }
-template <class T> INLINE T neg(T a) { return T(-wrapping(a)); }
+template <class T> INLINE T add(T a, T b) { return convert<T>(wrapping(a) + wrapping(b)); }
+template <class T> INLINE T sub(T a, T b) { return convert<T>(wrapping(a) - wrapping(b)); }
+template <class T> INLINE T mul(T a, T b) { return convert<T>(wrapping(a) * wrapping(b)); }
+template <class T> INLINE T neg(T a) { return convert<T>(-wrapping(a)); }
 
 template <class T>
 INLINE T div(T a, T b) {

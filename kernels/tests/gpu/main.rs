@@ -35,6 +35,7 @@ fn main() -> ExitCode {
         maps::functions_agree_with_f64::<f32>,
         maps::functions_agree_with_f64::<f64>,
         maps::integers_wrap_and_never_trap,
+        maps::a_negation_wraps_before_its_next_use,
         maps::casts_are_those_of_rust,
         maps::the_largest_expression_runs,
         maps::what_does_not_fit_is_refused,

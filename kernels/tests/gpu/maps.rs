@@ -192,6 +192,34 @@ pub(crate) fn integers_wrap_and_never_trap() -> Outcome {
     Ok(())
 }
 
+/// A register is wider than some types, and the next step must not see what overflowed into it.
+pub(crate) fn a_negation_wraps_before_its_next_use() -> Outcome {
+    let stream = Cases::new(0)?.stream;
+    macro_rules! check {
+        ($($type:ty),*) => {$({
+            let x = [<$type>::MIN, <$type>::MIN + 1, -1, 0, <$type>::MAX];
+            let negations: [fn(Expr<'_, $type>) -> Expr<'_, $type>; 5] = [
+                |x| -x,
+                |x| &x - (&x + &x),
+                |x| x / -1,
+                |x| (-x.cast::<i64>()).cast(),
+                |x| (-x.cast::<u64>()).cast(),
+            ];
+            for (form, negate) in negations.into_iter().enumerate() {
+                let (name, negated) = (format!("{}, form {form}", stringify!($type)), x.map(<$type>::wrapping_neg));
+                let wide: Vec<i64> = evaluate(&stream, &x, negate)?;
+                assert_eq!(wide, negated.map(i64::from), "{name}");
+                let signs: Vec<u8> = evaluate(&stream, &x, |x| negate(x).lt(0))?;
+                assert_eq!(signs, negated.map(|it| u8::from(it < 0)), "{name}");
+                let magnitudes: Vec<f64> = evaluate(&stream, &x, |x| negate(x).abs().max(2))?;
+                assert_eq!(magnitudes, negated.map(|it| it.wrapping_abs().max(2) as f64), "{name}");
+            }
+        })*};
+    }
+    check!(i8, i16, i32, i64);
+    Ok(())
+}
+
 pub(crate) fn casts_are_those_of_rust() -> Outcome {
     let stream = Cases::new(0)?.stream;
     let edges = [
