@@ -31,7 +31,9 @@ extern "C" __global__ void add_rank(unsigned* out) {
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
     out[blockIdx.x] += rank;
 }
+#endif
 
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12
 struct alignas(64) TensorMap {
     char opaque[128];
 };

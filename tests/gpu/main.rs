@@ -6,7 +6,7 @@ mod launches;
 
 use std::process::ExitCode;
 
-use cutwater_testing::{Library, Need, Suite, tests};
+use cutwater_testing::{Library, Need, Suite, Version, tests};
 
 fn main() -> ExitCode {
     Suite::from_args()
@@ -24,10 +24,16 @@ fn main() -> ExitCode {
         )
         .needing(
             &[Need::Gpu, Need::Library(Library::Nvrtc), Need::Hopper],
-            tests![
-                launches::clusters_and_dependent_launches_run,
-                launches::a_tensor_map_loads_tiles
+            tests![launches::clusters_and_dependent_launches_run],
+        )
+        .needing(
+            &[
+                Need::Gpu,
+                Need::Library(Library::Nvrtc),
+                Need::Hopper,
+                Need::Recent(Library::Nvrtc, Version::new(12, 0, 0)),
             ],
+            tests![launches::a_tensor_map_loads_tiles],
         )
         .run()
 }
