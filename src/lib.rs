@@ -27,7 +27,10 @@
 //! Each of `nvrtc`, `cublas`, `cudnn`, `nccl` and `kernels` adds the module of its name, and all are on by
 //! default. No feature chooses a CUDA version.
 //!
-//! [`Pod`] is that of bytemuck 1, and [`f16`](struct@f16) and [`bf16`] are those of half 2.
+//! `half` adds the types `f16` and `bf16`, which are those of half 2. It is on by default, and with
+//! `cublas`, `cudnn` or `kernels`. [`DType::F16`] and [`DType::BF16`] describe bytes without it.
+//!
+//! [`Pod`] is that of bytemuck 1.
 
 pub mod doctor;
 
@@ -35,9 +38,10 @@ pub use cutwater_core::{
     Access, Accesses, Activation, Argument, ArgumentList, Arguments, Buffer, ByValue,
     ComputeCapability, DType, Device, Error, ErrorKind, Event, Graph, Grid, Kernel, Layout,
     MemoryStats, Module, Pinned, PlanOptions, Pod, Properties, Refused, Result, Rows, Scalar,
-    Slice, Stream, Swizzle, Tensor, TensorBuf, TensorMap, TensorMut, View, ViewMut, bf16, dlpack,
-    f16, sys,
+    Slice, Stream, Swizzle, Tensor, TensorBuf, TensorMap, TensorMut, View, ViewMut, dlpack, sys,
 };
+#[cfg(feature = "half")]
+pub use cutwater_core::{bf16, f16};
 #[cfg(feature = "cublas")]
 pub use cutwater_cublas as cublas;
 #[cfg(feature = "cudnn")]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Pod, bf16, f16};
+use crate::Pod;
 
 /// A Rust type that has a [`DType`].
 pub trait Scalar: Pod + Send + Sync + sealed::Sealed {
@@ -14,12 +14,25 @@ mod sealed {
     pub trait Sealed {}
 }
 
+macro_rules! scalars {
+    ($($variant:ident = $type:ty),*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Scalar for $type {
+            const DTYPE: DType = DType::$variant;
+        }
+    )*};
+}
+
 macro_rules! dtypes {
     ($($variant:ident = $type:ident),*) => {
         /// The type of a tensor's elements.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
+            /// `f16`
+            F16,
+            /// `bf16`
+            BF16,
             $(#[doc = concat!("`", stringify!($type), "`")] $variant,)*
             /// 8 bits: 4 of exponent and 3 of fraction, up to 448, with no infinity. Its memory is
             /// `u8`.
@@ -33,6 +46,7 @@ macro_rules! dtypes {
             /// The size of one element in bytes, which is also its alignment.
             pub const fn size(self) -> usize {
                 match self {
+                    Self::F16 | Self::BF16 => 2,
                     $(Self::$variant => size_of::<$type>(),)*
                     Self::F8E4M3 | Self::F8E5M2 => 1,
                 }
@@ -42,6 +56,8 @@ macro_rules! dtypes {
         impl fmt::Display for DType {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(match self {
+                    Self::F16 => "f16",
+                    Self::BF16 => "bf16",
                     $(Self::$variant => stringify!($type),)*
                     Self::F8E4M3 => "f8e4m3",
                     Self::F8E5M2 => "f8e5m2",
@@ -49,18 +65,11 @@ macro_rules! dtypes {
             }
         }
 
-        $(
-            impl sealed::Sealed for $type {}
-            impl Scalar for $type {
-                const DTYPE: DType = DType::$variant;
-            }
-        )*
+        scalars!($($variant = $type),*);
     };
 }
 
 dtypes!(
-    F16 = f16,
-    BF16 = bf16,
     F32 = f32,
     F64 = f64,
     I8 = i8,
@@ -72,3 +81,19 @@ dtypes!(
     U32 = u32,
     U64 = u64
 );
+#[cfg(feature = "half")]
+scalars!(F16 = half::f16, BF16 = half::bf16);
+
+#[cfg(all(test, feature = "half"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_halves_have_the_sizes_and_names_of_their_rust_types() {
+        fn described<T: Scalar>() -> String {
+            assert_eq!(T::DTYPE.size(), size_of::<T>());
+            T::DTYPE.to_string()
+        }
+        assert_eq!([described::<half::f16>(), described::<half::bf16>()], ["f16", "bf16"]);
+    }
+}

@@ -50,6 +50,7 @@ pub use dtype::{DType, Scalar};
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use event::Event;
 pub use graph::Graph;
+#[cfg(feature = "half")]
 pub use half::{bf16, f16};
 pub use launch::{Argument, ArgumentList, Arguments, ByValue, Grid, Kernel, Swizzle, TensorMap};
 pub use layout::Layout;

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{downloads, platforms::conda, process};
 
-const FEATURES: [&str; 5] = ["cublas", "cudnn", "kernels", "nccl", "nvrtc"];
+const FEATURES: [&str; 6] = ["cublas", "cudnn", "half", "kernels", "nccl", "nvrtc"];
 const VECADD: &str = r#"use cutwater::{Device, kernels};
 
 fn main() -> cutwater::Result<()> {
@@ -51,7 +51,10 @@ pub(crate) fn run() -> Result<()> {
         process::quietly(clippy.args(["--features", feature, "--", "-D", "warnings"]))?;
     }
     let dependency = format!("version = {version:?}, default-features = false");
-    Project::new(outside, "driver-only", &dependency, &patches)?.time_cold_builds()?;
+    let driver_only = Project::new(outside, "driver-only", &dependency, &patches)?;
+    let built = process::output(driver_only.cargo("tree").arg("--prefix=none"))?;
+    ensure!(!built.contains("\nhalf v"), "the driver alone builds `half`:\n{built}");
+    driver_only.time_cold_builds()?;
     packaged.check_with_rust(&published[0].rust_version)
 }
 

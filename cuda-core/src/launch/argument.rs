@@ -3,8 +3,7 @@
 use std::{ffi::c_void, ptr};
 
 use crate::{
-    Buffer, Pod, Slice, TensorMap, View, ViewMut, bf16, f16, order::Usage, sealed::Sealed,
-    sys::CUdeviceptr,
+    Buffer, Pod, Slice, TensorMap, View, ViewMut, order::Usage, sealed::Sealed, sys::CUdeviceptr,
 };
 
 /// One argument as the driver takes it.
@@ -94,7 +93,9 @@ macro_rules! memory {
     })*};
 }
 
-numbers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f16, bf16, f32, f64);
+numbers!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f32, f64);
+#[cfg(feature = "half")]
+numbers!(half::f16, half::bf16);
 memory!(&Slice<T> => false, &Buffer<T> => false, &View<'_, T> => false, &ViewMut<'_, T> => false);
 memory!(&mut Slice<T> => true, &mut Buffer<T> => true, &mut ViewMut<'_, T> => true);
 argument! {
