@@ -88,12 +88,15 @@ fn published() -> Result<Vec<Published>> {
 
 /// Returns the options that make cargo take the unpacked crates for the registry's.
 fn unpack(published: &[Published], into: &Path) -> Result<Vec<OsString>> {
+    // Cargo verifies each crate against cached copies of the others, known only by their version and
+    // by this folder. A folder that was used before would bring back the code of that time.
+    let target = into.join("target");
     let mut package = process::cargo();
-    package.args(["package", "--quiet", "--allow-dirty"]);
+    package.args(["package", "--quiet", "--allow-dirty", "--target-dir"]).arg(&target);
     process::quietly(package.args(published.iter().flat_map(|it| ["--package", &it.name])))?;
     let mut options = Vec::new();
     for Published { name, version, .. } in published {
-        let archive = process::target().join(format!("package/{name}-{version}.crate"));
+        let archive = target.join(format!("package/{name}-{version}.crate"));
         process::quietly(
             Command::new("tar").current_dir(into).args(["--extract", "--file"]).arg(archive),
         )?;
