@@ -14,6 +14,7 @@ pub use crate::{
     map::samples::long_maps,
     packed::dequantize_rows,
     pad::pad,
+    random::draw::seed_and_offset,
     sample::Sample,
     tensor::{MOST_ELEMENTS, byte_len, check_dtype, check_float, check_shape, count, is_dense},
     window::{Slide, Window},

@@ -60,7 +60,7 @@ pub use gather::{
 pub use map::{copy, eval_copy, eval_map, eval_map_many, map, map_many};
 pub use packed::{GgufType, PackedWeights};
 pub use pool::Pooling;
-pub use random::Generator;
+pub use random::{Generator, draw::Draw};
 pub use reduce::{Reduction, eval_map_reduce, eval_reduce, map_reduce, reduce};
 pub use rotary::Rotary;
 pub use rows::{

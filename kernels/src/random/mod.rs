@@ -1,6 +1,7 @@
 //! Random numbers from Philox4x32-10.
 #![allow(unsafe_code)]
 
+pub(crate) mod draw;
 pub(crate) mod samples;
 
 use cutwater_core::{Buffer, DType, Layout, Result, Stream, TensorBuf, TensorMut, internal};
