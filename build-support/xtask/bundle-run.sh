@@ -15,61 +15,89 @@ usage: run [test|sanitize|bench|peers] [FILTER]
   fuzz      fresh random cases for 60 seconds or as given, or one CASE from a log again
 
 FILTER is part of the name of a program, a test, a benchmark, or the fuzzer's OPERATION/THEME.
+JOBS=N runs N test programs side by side. CUTWATER_CACHE keeps compiled kernels for another run.
 TEXT
     exit 2
 }
 
 mode=${1:-test}
 filter=${2:-}
+jobs=${JOBS:-1}
 [[ $mode =~ ^(test|sanitize|bench|peers)$ && $# -le 2 || $mode == fuzz && $# -le 3 ]] || usage
+[[ $jobs =~ ^[1-9][0-9]{0,2}$ ]] || { echo "JOBS is '$jobs'; set it to a number from 1 to 999" >&2 && exit 2; }
 log=results/$mode${filter:+-${filter//[^[:alnum:]_-]/_}}.log
 cd "$(dirname "${BASH_SOURCE[0]}")" && mkdir -p results || exit
-[[ tests -nt programs.tar.xz ]] || { tar --extract --no-same-owner --file programs.tar.gz && touch tests; } || exit
+[[ tests -nt programs.tar.xz ]] || { tar --extract --no-same-owner --file programs.tar.xz && touch tests; } || exit
+scratch=$(mktemp -d) || exit
+trap 'rm -rf "$scratch"' EXIT
 if [[ $mode == fuzz ]]; then
     # Compiling takes much of its time, and a tuned case repeats only with its stored winner.
-    CUTWATER_CACHE=$PWD/fuzz-cache
+    : "${CUTWATER_CACHE:=$PWD/fuzz-cache}"
     # No two runs have the same cases, so each keeps its log.
     log=results/fuzz-$(date +%Y%m%d-%H%M%S)-$$.log
-else
-    CUTWATER_CACHE=$(mktemp -d) || exit
-    trap 'rm -rf "$CUTWATER_CACHE"' EXIT
 fi
-export CUTWATER_CACHE CUTWATER_REQUIRE=gpu
+export CUTWATER_CACHE=${CUTWATER_CACHE:-$scratch/cache} CUTWATER_REQUIRE=gpu
 ran=0
-failures=()
 test_options=()
+
+fail() {
+    echo "FAILED: $1" >>"$scratch/failures"
+}
 
 step() {
     local name=$1
     shift
     echo "== $name"
     ran=$((ran + 1))
-    "$@" || failures+=("$name")
+    "$@" || fail "$name"
+}
+
+# A step that may run beside others. Its output then appears in one piece, when it ends.
+shared_step() {
+    if ((jobs == 1)); then
+        step "$@"
+        return
+    fi
+    while (($(jobs -rp | wc -l) >= jobs)); do wait -n; done
+    ran=$((ran + 1))
+    local output=$scratch/$ran.log
+    {
+        step "$@" >"$output" 2>&1
+        flock "$scratch" cat "$output"
+    } &
+}
+
+# Runs the tests of one program that the filter selects. $1 is the kind of step, and $2 the program.
+# The rest is a command to put before it.
+tests_of() {
+    local kind=$1 program=$2
+    shift 2
+    if [[ $program == *"$filter"* ]]; then
+        "$kind" "$program" "$@" "$program" "${test_options[@]}"
+    elif [[ -n $("$program" --list -- "$filter") ]]; then
+        "$kind" "$program" "$@" "$program" "${test_options[@]}" -- "$filter"
+    fi
 }
 
 # Runs the tests and examples that the filter selects, each behind the command in "$@".
 each_program() {
     local program
     for program in tests/*; do
-        [[ $program == *.so ]] && continue
-        # One faults on purpose, one would take hours, and the last one's work is mostly PyTorch's.
-        [[ $mode == sanitize && ($program == *-fault || $program == *-fuzz || $program == */torch-*) ]] && continue
-        if [[ $program == *"$filter"* ]]; then
-            step "$program" "$@" "$program" "${test_options[@]}"
-        elif [[ -n $("$program" --list -- "$filter") ]]; then
-            step "$program" "$@" "$program" "${test_options[@]}" -- "$filter"
-        fi
+        [[ $program == *.so || $program == *-fault || $program == *-fuzz ]] && continue
+        # Its work is mostly PyTorch's.
+        [[ $mode == sanitize && $program == */torch-* ]] && continue
+        tests_of shared_step "$program" "$@"
     done
     for program in examples/*; do
-        [[ $program == *"$filter"* ]] && step "$program" "$@" "$program"
+        [[ $program == *"$filter"* ]] && shared_step "$program" "$@" "$program"
     done
     # A wrong override is an error, not a fallback, so this is a host with only a driver.
     local bare=(env CUTWATER_NVRTC=/dev/null "$@")
-    [[ tests/kernels-gpu == *"$filter"* ]] && step "add without NVRTC" "${bare[@]}" tests/kernels-gpu add::
+    [[ tests/kernels-gpu == *"$filter"* ]] && shared_step "add without NVRTC" "${bare[@]}" tests/kernels-gpu add::
     for program in tests/{cublas,cudnn,cufft}-gpu; do
-        [[ $program == *"$filter"* ]] && step "$program without NVRTC" "${bare[@]}" "$program" need_no_kernels
+        [[ $program == *"$filter"* ]] && shared_step "$program without NVRTC" "${bare[@]}" "$program" need_no_kernels
     done
-    [[ examples/vecadd == *"$filter"* ]] && step "vecadd without NVRTC" "${bare[@]}" examples/vecadd
+    [[ examples/vecadd == *"$filter"* ]] && shared_step "vecadd without NVRTC" "${bare[@]}" examples/vecadd
 }
 
 sanitizer_sees_an_overrun() {
@@ -82,7 +110,14 @@ main() {
     echo "commit $(<commit)"
     bin/cutwater doctor --json >results/doctor.json
     case $mode in
-    test) each_program env ;;
+    test)
+        each_program env
+        wait
+        # These fill the GPU's memory, so each runs alone. The sanitizer gets neither: one faults on
+        # purpose, and the other would take hours.
+        tests_of step tests/cutwater-fault env
+        tests_of step tests/cutwater-fuzz env
+        ;;
     sanitize)
         # Failing driver calls are not reported, because tests provoke them and check the errors.
         local sanitizer=(env CUTWATER_ALLOCATOR=exact compute-sanitizer --error-exitcode 1 --report-api-errors no)
@@ -90,20 +125,23 @@ main() {
         ran=0
         # One measures the cache, which is off here, and the last would take minutes. The others depend on timing.
         test_options=(--skip reserved_memory --skip timeout_ends --skip tuned_ --skip a_winner --skip threads:: --skip their_limits)
+        # These start other processes, which bring a driver or a profiler of their own.
+        test_options+=(--skip older_gpus:: --skip nsight_)
         each_program "${sanitizer[@]}"
         # The kernels that use shared memory. With several threads, racecheck can hang.
         for group in attention:: few_rows:: maps:: expressions:: reductions:: rows:: sampling:: scans:: sorts::; do
             [[ "racecheck tests/kernels-gpu $group" == *"$filter"* ]] &&
-                step "racecheck $group" "${sanitizer[@]}" --tool racecheck tests/kernels-gpu --test-threads 1 "$group"
+                shared_step "racecheck $group" "${sanitizer[@]}" --tool racecheck tests/kernels-gpu --test-threads 1 "$group"
         done
+        wait
         ;;
     fuzz) step fuzz tests/cutwater-fuzz --fuzz "${2:-60}" "${@:3}" ;;
     bench) step speed env CRITERION_HOME="$PWD/results/criterion" bin/speed --bench --noplot -- "$filter" ;;
     peers) step peers bin/peers --commit "$(<commit)" --torch bin/torch_peer.py --output results/ratios.json -- "$filter" ;;
     esac
-    ((ran > 0)) || failures+=("nothing matches '$filter'")
-    ((${#failures[@]} == 0)) && echo "$mode: all passed" && return
-    printf 'FAILED: %s\n' "${failures[@]}"
+    ((ran > 0)) || fail "nothing matches '$filter'"
+    [[ ! -e $scratch/failures ]] && echo "$mode: all passed" && return
+    cat "$scratch/failures"
     return 1
 }
 

@@ -5,6 +5,7 @@ mod exit;
 mod graphs;
 mod launches;
 mod pitches;
+mod profiler;
 mod tensors;
 
 use std::process::ExitCode;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 use cutwater_testing::{Library, Need, Suite, Version, tests};
 
 fn main() -> ExitCode {
-    if let Some(status) = exit::play_scene() {
+    if let Some(status) = exit::play_scene().or_else(profiler::play_scene) {
         return status;
     }
     Suite::from_args()
@@ -42,6 +43,10 @@ fn main() -> ExitCode {
                 tensors::an_expression_decides_its_results_layout,
                 tensors::a_restored_generator_repeats_its_draws,
             ],
+        )
+        .needing(
+            &[Need::Gpu, Need::Library(Library::Nvrtc), Need::Program("ncu")],
+            tests![profiler::nsight_compute_picks_kernels_by_their_range],
         )
         .needing(
             &[Need::Gpu, Need::Library(Library::Nvrtc), Need::Hopper],

@@ -32,6 +32,8 @@ pub enum Need {
     Recent(Library, Version),
     /// A `python3` that has PyTorch, on Linux. Its absence does not fail `CUTWATER_REQUIRE`.
     PyTorch,
+    /// A program on `PATH` that answers `--version`. Its absence does not fail `CUTWATER_REQUIRE`.
+    Program(&'static str),
 }
 
 impl Need {
@@ -61,6 +63,10 @@ impl Need {
                 let is_there =
                     cfg!(target_os = "linux") && found.is_ok_and(|it| it.status.success());
                 (!is_there).then(|| "needs PyTorch in python3".into())
+            }
+            Self::Program(name) => {
+                let found = Command::new(name).arg("--version").output();
+                (!found.is_ok_and(|it| it.status.success())).then(|| format!("needs {name}"))
             }
             Self::Library(library) => cutwater_loader::load(library)
                 .err()

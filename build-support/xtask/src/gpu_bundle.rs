@@ -47,7 +47,6 @@ pub(crate) fn run() -> Result<()> {
         process::output(process::command("strip").arg("-o").arg(&packed).arg(built))?;
     }
     for (from, to) in [
-        ("build-support/xtask/bundle-run.sh", "run"),
         ("benches/peers/torch_order.py", "bin/torch_order.py"),
         ("benches/peers/torch_peer.py", "bin/torch_peer.py"),
         ("benches/peers/llama_peer.py", "bin/llama_peer.py"),
@@ -56,14 +55,7 @@ pub(crate) fn run() -> Result<()> {
         fs::copy(process::root().join(from), bundle.join(to))
             .with_context(|| format!("cannot copy {from}"))?;
     }
-    fs::write(bundle.join("commit"), process::commit())?;
-
-    // The programs repeat much of each other, so the compressor's window spans several of them.
-    // `run` unpacks them.
-    let mut archive = process::command("tar");
-    archive.env("XZ_OPT", "--lzma2=preset=1,dict=32MiB");
-    archive.current_dir(&bundle).args(["--create", "--xz", "--remove-files", "--file", ARCHIVE]);
-    process::output(archive.args(["bin", "examples", "tests"]))?;
+    pack(&bundle)?;
 
     let size = fs::metadata(bundle.join(ARCHIVE))?.len();
     let mebibytes = size as f64 / f64::from(1 << 20);
@@ -72,6 +64,18 @@ pub(crate) fn run() -> Result<()> {
         "the bundle has grown to {mebibytes:.1} MiB; merge or shrink its programs"
     );
     println!("{} ({mebibytes:.1} MiB)", bundle.display());
+    Ok(())
+}
+
+/// Compresses the programs, and adds the script that unpacks and runs them.
+fn pack(bundle: &Path) -> Result<()> {
+    fs::copy(process::root().join("build-support/xtask/bundle-run.sh"), bundle.join("run"))?;
+    fs::write(bundle.join("commit"), process::commit())?;
+    // The programs repeat much of each other, so the compressor's window spans several of them.
+    let mut archive = process::command("tar");
+    archive.env("XZ_OPT", "--lzma2=preset=1,dict=32MiB");
+    archive.current_dir(bundle).args(["--create", "--xz", "--remove-files", "--file", ARCHIVE]);
+    process::output(archive.args(["bin", "examples", "tests"]))?;
     Ok(())
 }
 
@@ -104,4 +108,43 @@ fn executables(mut build: Command) -> Result<Vec<(String, PathBuf)>> {
         programs.push((place, file.into()));
     }
     Ok(programs)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    /// Packs scripts that print their own names, and returns the outcome of `run test`.
+    fn run_tests_of_scripts(failing: &str, jobs: &str) -> (bool, String) {
+        let bundle = tempfile::tempdir().unwrap();
+        let tests = ["kernels-gpu", "cublas-gpu", "cudnn-gpu", "cufft-gpu"];
+        let tests = tests.iter().chain(&["cutwater-fault", "cutwater-fuzz"]);
+        let others = ["bin/cutwater", "examples/vecadd"].map(String::from);
+        for name in tests.map(|name| format!("tests/{name}")).chain(others) {
+            let file = bundle.path().join(&name);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            let status = u8::from(name == failing);
+            fs::write(&file, format!("#!/bin/sh\necho ran {name}\nexit {status}\n")).unwrap();
+            fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        pack(bundle.path()).unwrap();
+        let mut run = Command::new("bash");
+        let output = run.arg(bundle.path().join("run")).env("JOBS", jobs).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stdout).unwrap())
+    }
+
+    #[test]
+    fn the_script_unpacks_the_programs_and_reports_each_failure() {
+        for jobs in ["1", "3"] {
+            let (passed, log) = run_tests_of_scripts("", jobs);
+            assert!(passed && log.contains("== tests/cudnn-gpu\nran tests/cudnn-gpu\n"), "{log}");
+            assert!(log.ends_with("ran tests/cutwater-fuzz\ntest: all passed\n"), "{log}");
+
+            let (passed, log) = run_tests_of_scripts("examples/vecadd", jobs);
+            assert!(!passed && log.contains("FAILED: examples/vecadd\n"), "{log}");
+            assert_eq!(log.matches("FAILED").count(), 2, "it also runs without NVRTC: {log}");
+        }
+    }
 }
