@@ -125,3 +125,21 @@ pub fn check_shape(role: &str, layout: &Layout, shape: &[usize]) -> Result<()> {
     }
     Err(error!(InvalidArgument, "{role} is {layout}; give it the shape {shape:?}"))
 }
+
+/// Refuses all but the types of positions, lengths and page numbers.
+pub(crate) fn check_index(role: &str, layout: &Layout) -> Result<()> {
+    match layout.dtype() {
+        DType::I32 | DType::U32 | DType::I64 | DType::U64 => Ok(()),
+        _ => Err(error!(
+            Unsupported,
+            "{role} is {layout}, but must be i32, u32, i64 or u64; `copy` converts"
+        )),
+    }
+}
+
+/// `layout` repeated to fill `shape`, or a refusal that names its role.
+pub(crate) fn broadcast(role: &str, layout: &Layout, shape: &[usize]) -> Result<Layout> {
+    layout.broadcast(shape).map_err(|_| {
+        error!(InvalidArgument, "{role} is {layout}; give it a shape that broadcasts to {shape:?}")
+    })
+}

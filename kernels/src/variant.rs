@@ -2,7 +2,7 @@
 
 use std::{hash::Hash, sync::Mutex};
 
-use cutwater_core::{Device, Grid, Kernel, Result, internal};
+use cutwater_core::{ByValue, Device, Grid, Kernel, Result, internal};
 use cutwater_nvrtc::Program;
 use foldhash::HashMap;
 
@@ -63,4 +63,11 @@ pub(crate) fn program(source: &str, files: Files) -> Program {
 /// large for any GPU, so that the launch fails.
 pub(crate) fn grid(blocks: usize, [x, y]: [usize; 2]) -> Grid {
     Grid::new([u32::try_from(blocks).unwrap_or(u32::MAX), 1, 1], [x as u32, y as u32, 1])
+}
+
+/// A kernel's struct of `N` fields, each aligned to 8 bytes. A narrower field reads the low half.
+pub(crate) fn words<const N: usize>(parts: &[&[usize]]) -> ByValue<[u64; N]> {
+    debug_assert_eq!(parts.iter().map(|part| part.len()).sum::<usize>(), N);
+    let mut numbers = parts.iter().copied().flatten();
+    ByValue(std::array::from_fn(|_| numbers.next().map_or(0, |&number| number as u64)))
 }

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     hardware::Hardware,
-    rotary::{pack_len, words},
+    rotary::pack_len,
     tensor::Placed,
-    variant::{Files, Variant, files, grid},
+    variant::{Files, Variant, files, grid, words},
 };
 
 const THREADS: usize = 256;

@@ -5,8 +5,9 @@ use cutwater_core::{ArgumentList, ByValue, DType, Layout, Result, Tensor, error}
 use super::CachedAttention;
 use crate::{
     Rotary,
-    rotary::{axes, check_index, words},
-    tensor::{check_dtype, check_float, check_shape},
+    rotary::axes,
+    tensor::{check_dtype, check_float, check_index, check_shape},
+    variant::words,
 };
 
 /// `MOST` of `sequences.cuh`: the limit of every count.

@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     hardware::Hardware,
-    rotary::{broadcast, pack_len, words},
-    tensor::{Placed, Placement, check_dtype, check_shape},
-    variant::{Variant, grid},
+    rotary::pack_len,
+    tensor::{Placed, Placement, broadcast, check_dtype, check_shape},
+    variant::{Variant, grid, words},
     walk::PACK_BYTES,
 };
 

@@ -10,8 +10,11 @@ use cutwater_core::{
 
 use crate::{
     hardware::Hardware,
-    tensor::{Placed, Placement, check_dtype, check_float, check_shape, contiguous},
-    variant::{Files, Variant, files, grid},
+    tensor::{
+        Placed, Placement, broadcast, check_dtype, check_float, check_index, check_shape,
+        contiguous,
+    },
+    variant::{Files, Variant, files, grid, words},
     walk::{PACK_BYTES, alignment},
 };
 
@@ -192,23 +195,6 @@ pub(crate) fn axes(role: &str, layout: &Layout) -> Result<[usize; 4]> {
     }
 }
 
-/// Refuses all but the types of positions, lengths and page numbers.
-pub(crate) fn check_index(role: &str, layout: &Layout) -> Result<()> {
-    match layout.dtype() {
-        DType::I32 | DType::U32 | DType::I64 | DType::U64 => Ok(()),
-        _ => Err(error!(
-            Unsupported,
-            "{role} is {layout}, but must be i32, u32, i64 or u64; `copy` converts"
-        )),
-    }
-}
-
-pub(crate) fn broadcast(role: &str, layout: &Layout, shape: &[usize]) -> Result<Layout> {
-    layout.broadcast(shape).map_err(|_| {
-        error!(InvalidArgument, "{role} is {layout}; give it a shape that broadcasts to {shape:?}")
-    })
-}
-
 /// The longest pack that divides `pairs`, and to which every head of these tensors is aligned.
 pub(crate) fn pack_len(pairs: usize, tensors: &[Placement]) -> usize {
     tensors.iter().fold(alignment([pairs], PACK_BYTES), |len, tensor| {
@@ -217,13 +203,6 @@ pub(crate) fn pack_len(pairs: usize, tensors: &[Placement]) -> usize {
         let most = if tensor.stride(3) == 1 { PACK_BYTES / tensor.dtype().size() } else { 1 };
         alignment(strides.chain([shape[3], tensor.start]), len.min(most))
     })
-}
-
-/// A kernel's struct of `N` fields, each aligned to 8 bytes. A narrower field reads the low half.
-pub(crate) fn words<const N: usize>(parts: &[&[usize]]) -> ByValue<[u64; N]> {
-    debug_assert_eq!(parts.iter().map(|part| part.len()).sum::<usize>(), N);
-    let mut numbers = parts.iter().copied().flatten();
-    ByValue(std::array::from_fn(|_| numbers.next().map_or(0, |&number| number as u64)))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
