@@ -85,19 +85,25 @@ impl<'a> Epilogue<'a> {
         if let Some(bias) = self.bias {
             value = value + Expr::load(bias);
         }
-        // GELU and SiLU give NaN for −∞, to which a sum in f16 can overflow. So their input is
-        // raised to a finite number, which is low enough to give 0.
-        let bounded = || value.clone().max(narrow(-1e4));
-        let value = match self.activation {
-            None => value,
-            Some(Activation::Relu) => value.relu(),
-            Some(Activation::Gelu) => bounded().gelu(),
-            Some(Activation::GeluTanh) => bounded().gelu_tanh(),
-            Some(Activation::Silu) => bounded().silu(),
-            Some(other) => return Err(error!(Unsupported, "no kernel applies {other}; use `map`")),
-        };
+        if let Some(activation) = self.activation {
+            value = activated(value, activation)?;
+        }
         Ok(self.output_scale.into_iter().fold(value, |value, scale| value * Expr::load(scale)))
     }
+}
+
+/// `activation(value)`, as an epilogue applies it.
+pub fn activated<T: Float>(value: Expr<'_, T>, activation: Activation) -> Result<Expr<'_, T>> {
+    // GELU and SiLU give NaN for −∞, to which a sum in f16 can overflow. So their input is
+    // raised to a finite number, which is low enough to give 0.
+    let bounded = || value.clone().max(Expr::from(-1e4f32).cast::<T>());
+    Ok(match activation {
+        Activation::Relu => value.relu(),
+        Activation::Gelu => bounded().gelu(),
+        Activation::GeluTanh => bounded().gelu_tanh(),
+        Activation::Silu => bounded().silu(),
+        other => return Err(error!(Unsupported, "no kernel applies {other}; use `map`")),
+    })
 }
 
 /// A term of an epilogue, repeated to the output's shape.

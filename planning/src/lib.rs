@@ -24,7 +24,7 @@ mod tuning;
 
 pub use cutwater_core::internal::Settings;
 pub use defect::{Defect, Platform};
-pub use epilogue::{Epilogue, Sums, broadcast_term};
+pub use epilogue::{Epilogue, Sums, activated, broadcast_term};
 pub use full_gpu::blame_full_gpu;
 pub use halves::{Halves, Part, Region};
 pub use operation::{Call, Operation};

@@ -1,12 +1,12 @@
 //! A linear layer as several kernels: the norm, the products by cuBLAS, and the gating.
 
-use cutwater_core::{Activation, Layout, PlanOptions, Result, Stream, TensorBuf, TensorMut, error};
+use cutwater_core::{Layout, PlanOptions, Result, Stream, TensorBuf, TensorMut, error};
 use cutwater_kernels::{
     Expr, Norm, Weights,
     internal::{Addend, FewRows, dequantize_rows},
     map,
 };
-use cutwater_planning::Settings;
+use cutwater_planning::{Settings, activated};
 
 use crate::Gemm;
 
@@ -49,16 +49,7 @@ pub(super) fn run(
         Ok(product)
     };
     let (gates, values) = (product(gate, None)?, product(layer.weights, layer.bias)?);
-    // GELU and SiLU give NaN for −∞, to which a sum in f16 can overflow, and 0 for this.
-    let gates = Expr::<f32>::from(&gates).max(-1e4);
-    let gated = Expr::<f32>::from(&values)
-        * match activation {
-            Activation::Relu => gates.relu(),
-            Activation::Gelu => gates.gelu(),
-            Activation::GeluTanh => gates.gelu_tanh(),
-            Activation::Silu => gates.silu(),
-            other => return Err(error!(Unsupported, "no kernel applies {other}; use `map`")),
-        };
+    let gated = Expr::<f32>::from(&values) * activated(Expr::from(&gates), activation)?;
     match layer.addend {
         Addend::Nothing => map(stream, gated, output),
         Addend::Residual(residual) => map(stream, gated + Expr::load(residual), output),
