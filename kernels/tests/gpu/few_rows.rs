@@ -2,7 +2,7 @@
 
 use cutwater_core::{Activation, DType, DType::*, Layout, Result, Tensor, TensorMut, bf16};
 use cutwater_kernels::{
-    PackedWeights, Weights,
+    PackedWeights, Weights, copy,
     internal::{Addend, FewRows},
 };
 use cutwater_testing::{
@@ -134,6 +134,11 @@ pub(crate) fn tall_weights_agree() -> Outcome {
     Ok(())
 }
 
+fn plain<'a>(input: &'a Tensor<'a>, weights: &'a Weights<'a>) -> FewRows<'a> {
+    let (norm, gate, bias, activation, addend) = (None, None, None, None, Addend::Nothing);
+    FewRows { input, norm, weights, gate, alpha: 1.0, bias, beta: 1.0, addend, activation }
+}
+
 /// Each product writes the weights or the input of the next, which may start before it has ended. A
 /// replay's last one writes the weights that the next replay's first one loads early.
 pub(crate) fn a_chain_reads_nothing_early() -> Outcome {
@@ -147,9 +152,7 @@ pub(crate) fn a_chain_reads_nothing_early() -> Outcome {
         [(); 2].map(|()| stream.upload_tensor(&[bf16::ZERO; SIDE * SIDE], &[SIDE, SIDE]).unwrap());
     // Adds 1 to every element, with them as the input or as the weights.
     let step = |[input, weights]: [&Tensor<'_>; 2], output: &mut TensorMut<'_>| {
-        let (weights, bias) = (&weights.into(), Some(&ones.as_tensor()));
-        let (norm, gate, activation, addend) = (None, None, None, Addend::Nothing);
-        FewRows { input, norm, weights, gate, alpha: 1.0, bias, beta: 0.0, addend, activation }
+        FewRows { bias: Some(&ones.as_tensor()), ..plain(input, &weights.into()) }
             .run(&stream, output)
     };
     let mut chain = || {
@@ -162,5 +165,42 @@ pub(crate) fn a_chain_reads_nothing_early() -> Outcome {
     let (graph, ()) = stream.capture(chain)?;
     (0..5).try_for_each(|_| stream.replay(&graph))?;
     assert_eq!(stream.download_tensor::<bf16>(&second)?, [bf16::from_f32(240.0); SIDE * SIDE]);
+    Ok(())
+}
+
+/// The graph does not write its weights, so its kernel loads them early. A slow product, which lets
+/// the next kernel start before it has ended, writes them just before each replay, and so does a copy.
+pub(crate) fn a_replay_sees_weights_written_just_before() -> Outcome {
+    const SHAPE: [usize; 2] = [16, 512];
+    const LONG: usize = 1 << 17;
+    let stream = Cases::new(0)?.stream;
+    let full = |value: usize, shape: &[usize]| {
+        stream.upload_tensor(&vec![bf16::from_f32(value as f32); shape.iter().product()], shape)
+    };
+    let (zeroes, one_row) = (full(0, &[SHAPE[0], LONG])?, full(0, &[1, LONG])?);
+    let (zeroes, repeated) = (zeroes.as_tensor(), &one_row.broadcast(&[SHAPE[1], LONG])?);
+    let values: Vec<_> = (1..=20).map(|value| full(value, &SHAPE)).collect::<Result<_>>()?;
+    for rows in [1, 32] {
+        let (ones, mut weights) = (full(1, &[rows, SHAPE[1]])?, full(0, &SHAPE)?);
+        let mut sums = stream.upload_tensor(&vec![0f32; rows * SHAPE[0]], &[rows, SHAPE[0]])?;
+        let (graph, ()) = stream.capture(|| {
+            FewRows { addend: Addend::Output, ..plain(&ones.as_tensor(), &(&weights).into()) }
+                .run(&stream, &mut sums.as_tensor_mut()?)
+        })?;
+        for (round, value) in values.iter().enumerate() {
+            let (value, weights) = (&value.as_tensor(), &mut weights.as_tensor_mut()?);
+            match round % 4 {
+                3 => copy(&stream, value, weights)?,
+                _ => {
+                    FewRows { addend: Addend::Residual(value), ..plain(&zeroes, &repeated.into()) }
+                        .run(&stream, weights)?
+                }
+            }
+            stream.replay(&graph)?;
+        }
+        // Weights of an earlier round would give less.
+        let total = (1..=values.len()).sum::<usize>() * SHAPE[1];
+        assert_eq!(stream.download_tensor::<f32>(&sums)?, vec![total as f32; rows * SHAPE[0]]);
+    }
     Ok(())
 }

@@ -92,6 +92,7 @@ fn main() -> ExitCode {
         few_rows::packed_weights_agree::<39>,
         few_rows::tall_weights_agree,
         few_rows::a_chain_reads_nothing_early,
+        few_rows::a_replay_sees_weights_written_just_before,
         indexing::reads_agree_in_any_layout,
         indexing::writes_agree_and_the_last_repeat_counts,
         indexing::a_replay_follows_new_indices,
