@@ -3,8 +3,8 @@
 use cutwater_core::Result;
 
 use crate::{
-    add, attention, fallback, few_rows, gather, map, packed, pad, pool, random, reduce, rotary,
-    rows, sample::Sample, sampling, scan, sort,
+    add, attention, fallback, few_rows, gather, index_add, map, optimizer, packed, pad, pool,
+    random, reduce, rotary, rows, sample::Sample, sampling, scan, sort,
 };
 
 /// Every form of every kernel, for a GPU with or without thread block clusters.
@@ -15,7 +15,9 @@ pub fn samples(has_clusters: bool) -> Result<Vec<Sample>> {
         fallback::samples::all(),
         few_rows::samples::all(has_clusters),
         gather::samples::all()?,
+        index_add::samples::all()?,
         map::samples::all()?,
+        optimizer::samples::all(),
         packed::samples::all(),
         pad::samples::all()?,
         pool::samples::all()?,

@@ -27,10 +27,12 @@ mod fallback;
 mod few_rows;
 mod gather;
 mod hardware;
+mod index_add;
 #[doc(hidden)]
 pub mod internal;
 mod lines;
 mod map;
+mod optimizer;
 mod packed;
 mod pad;
 mod pool;
@@ -57,10 +59,12 @@ pub use gather::{
     eval_gather, eval_index_copy, eval_index_select, eval_scatter, eval_take_along_axis, gather,
     index_copy, index_select, scatter, take_along_axis,
 };
+pub use index_add::{IndexAdd, eval_index_add, index_add};
 pub use map::{copy, eval_copy, eval_map, eval_map_many, map, map_many};
+pub use optimizer::{AdamW, Parameter, Sgd};
 pub use packed::{GgufType, PackedWeights};
 pub use pool::Pooling;
-pub use random::{Generator, draw::Draw};
+pub use random::{Generator, draw::Draw, dropout::Dropout};
 pub use reduce::{Reduction, eval_map_reduce, eval_reduce, map_reduce, reduce};
 pub use rotary::Rotary;
 pub use rows::{

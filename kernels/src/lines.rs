@@ -64,6 +64,19 @@ pub(crate) fn is_integer(dtype: DType) -> bool {
     matches!(dtype, I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64)
 }
 
+/// Refuses a type that cannot take sums of `terms`.
+pub(crate) fn check_holds_sums(role: &str, terms: &Layout, sums: &Layout) -> Result<()> {
+    let is_whole = is_integer(terms.dtype()) && is_integer(sums.dtype());
+    if is_whole || matches!(sums.dtype(), F16 | BF16 | F32 | F64) {
+        return Ok(());
+    }
+    Err(error!(
+        Unsupported,
+        "{role} is {sums}, which cannot hold sums of {}; use f16, bf16, f32 or f64",
+        terms.dtype()
+    ))
+}
+
 /// Refuses all but the integer types.
 pub(crate) fn check_integer(role: &str, layout: &Layout) -> Result<()> {
     if is_integer(layout.dtype()) {

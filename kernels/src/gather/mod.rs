@@ -6,7 +6,7 @@ mod owners;
 mod plan;
 pub(crate) mod samples;
 mod scatter;
-mod shapes;
+pub(crate) mod shapes;
 
 use cutwater_core::{
     AsTensor, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error, internal,

@@ -8,9 +8,6 @@ use cutwater_core::{
 use super::{launch, plan::Indexed, shapes};
 use crate::tensor::{Placed, check_dtype, contiguous, rearranged};
 
-/// More than any GPU holds. Strides of 0 can describe far more, which would run for years.
-const MOST_ELEMENTS: u64 = 1 << 38;
-
 /// Queues the reverse of [`take_along_axis`](crate::take_along_axis). Along axis 1 of three it is
 /// `target[i, indices[i, j, k], k] = source[i, j, k]`. The target's other elements stay.
 ///
@@ -97,20 +94,7 @@ fn copy_of(stream: &Stream, target: &Tensor<'_>) -> Result<TensorBuf> {
 /// The source, broadcast to `shape`.
 fn fitted<'a>(source: &Tensor<'a>, target: &Layout, shape: &[usize]) -> Result<Tensor<'a>> {
     check_dtype("the source", source.layout(), target.dtype())?;
-    if shape.iter().fold(1u64, |all, &size| all.saturating_mul(size as u64)) > MOST_ELEMENTS {
-        return Err(error!(
-            InvalidArgument,
-            "the indices name the shape {shape:?}, with more than 2^38 elements; leave out the axes \
-             that only repeat them"
-        ));
-    }
-    source.broadcast(shape).map_err(|_| {
-        error!(
-            InvalidArgument,
-            "the source is {}; give it the shape {shape:?}, or one that broadcasts to that",
-            source.layout()
-        )
-    })
+    shapes::broadcast_source(source, shape)
 }
 
 fn write(

@@ -22,6 +22,12 @@ pub struct Draw {
     words: Buffer<u8>,
 }
 
+impl Draw {
+    pub(super) fn words(&self) -> &Buffer<u8> {
+        &self.words
+    }
+}
+
 impl Generator {
     /// Queues the setting aside of the next draw, which counts as any other does. In a capture, each
     /// replay puts a fresh draw into the result.

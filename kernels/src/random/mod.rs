@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod draw;
+pub(crate) mod dropout;
 pub(crate) mod samples;
 
 use cutwater_core::{Buffer, DType, Layout, Result, Stream, TensorBuf, TensorMut, internal};
 
 use crate::{
     Expr, map,
-    tensor::{Placed, check_float, count, write_through},
+    tensor::{Placed, Placement, check_float, count, write_through},
     variant::{Files, Variant, files, grid},
     walk::{PACK_BYTES, Walk, alignment},
 };
@@ -79,8 +80,7 @@ impl Generator {
         internal::check_device(stream, output.memory().device())?;
         let len = count(output.layout());
         if len > 0 {
-            let row_major = Walk::of(&output.placement(), (0..output.layout().shape().len()).rev());
-            write_through(stream, output, row_major == Walk::new([(len, 1)]), |output| {
+            write_through(stream, output, is_row_major(&output.placement()), |output| {
                 let dtype = output.layout().dtype();
                 let pack = PACK_BYTES / dtype.size();
                 let kernel = RandomKernel {
@@ -110,6 +110,12 @@ impl Generator {
     }
 }
 
+/// Whether a tensor that is not empty lies in the order in which a draw numbers its elements.
+fn is_row_major(tensor: &Placement) -> bool {
+    let walk = Walk::of(tensor, (0..tensor.layout.shape().len()).rev());
+    walk == Walk::new([(count(&tensor.layout), 1)])
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RandomKernel {
     pub(crate) dtype: DType,
@@ -118,7 +124,8 @@ pub(crate) struct RandomKernel {
 }
 
 impl Variant for RandomKernel {
-    const FILES: Files = files!["random" / "random.cu", "random" / "philox.cuh"];
+    const FILES: Files =
+        files!["random" / "random.cu", "random" / "partial_packs.cuh", "random" / "philox.cuh"];
 
     fn source(&self) -> String {
         let Self { dtype, is_normal, align } = self;

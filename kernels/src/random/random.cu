@@ -1,7 +1,7 @@
 // Element i of a draw comes from word i % 4 of Philox on the counter (i / 4, draw).
 //
 // Given: Output, NORMAL, THREADS, LEN (a multiple of 4), UNROLL, ALIGN.
-#include "packs.cuh"
+#include "partial_packs.cuh"
 #include "philox.cuh"
 
 struct State {
@@ -43,11 +43,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(Output* output, con
             }
         }
         const auto pack = pack_of<Output, LEN>([&](int item) { return values[item]; });
-        if (first + LEN <= len) {
-            store<ALIGN>(output + first, pack);
-        } else {
-            UNROLLED for (int item = 0; item < LEN; ++item)
-                if (first + item < len) output[first + item] = pack[item];
-        }
+        store_up_to<ALIGN>(output + first, pack, len - first);
     }
 }

@@ -5,13 +5,13 @@ mod plan;
 pub(crate) mod samples;
 
 use cutwater_core::{
-    AsTensor, DType::*, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error, internal,
+    AsTensor, DType::*, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, internal,
 };
 use plan::{Form, Plan};
 
 use crate::{
     copy,
-    lines::{dense_lines, is_integer, len_of_axis},
+    lines::{check_holds_sums, dense_lines, is_integer, len_of_axis},
     tensor::{Placed, check_shape, count, rearranged},
     variant::Variant,
     walk::Index,
@@ -75,15 +75,8 @@ pub fn eval_cumsum(stream: &Stream, input: &dyn AsTensor, axis: usize) -> Result
 fn check(input: &Layout, axis: usize, output: &Layout) -> Result<usize> {
     let len = len_of_axis("the input", input, axis)?;
     check_shape("the output", output, input.shape())?;
-    let is_whole = is_integer(input.dtype()) && is_integer(output.dtype());
-    if is_whole || matches!(output.dtype(), F16 | BF16 | F32 | F64) {
-        return Ok(len);
-    }
-    Err(error!(
-        Unsupported,
-        "the output is {output}, which cannot hold sums of {}; use f16, bf16, f32 or f64",
-        input.dtype()
-    ))
+    check_holds_sums("the output", input, output)?;
+    Ok(len)
 }
 
 fn launch(
