@@ -1,4 +1,4 @@
-"""PyTorch's ways to sample, sort and copy by index. Each has run once, and has been checked."""
+"""PyTorch's ways to sample, sort, and copy or add by index. Each has run once, checked."""
 
 from collections.abc import Callable
 from functools import partial
@@ -72,6 +72,14 @@ def index_copy(x: Tensor) -> Ways:
     return {"PyTorch": lambda: target.index_copy_(0, order, x)}
 
 
+def index_add(x: Tensor, rows: int, indices: list[int]) -> Ways:
+    """With atomics, into a table of f32 that is not zeroed between runs."""
+    keys, table = torch.tensor(indices, device="cuda"), x.new_zeros(rows, x.shape[1]).float()
+    exact = table.double().index_add_(0, keys, x.double())
+    require((table.index_add_(0, keys, x.float()) - exact).norm() < 1e-5 * exact.norm())
+    return {"PyTorch": lambda: table.index_add_(0, keys, x.float())}
+
+
 # Each takes a matrix and its settings.
 OPERATIONS: dict[str, Callable[..., Ways]] = {
     "sample": sample,
@@ -79,4 +87,5 @@ OPERATIONS: dict[str, Callable[..., Ways]] = {
     "take_along_axis": take_along_axis,
     "scatter": scatter,
     "index_copy": index_copy,
+    "index_add": index_add,
 }

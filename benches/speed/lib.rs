@@ -9,4 +9,5 @@ pub mod resnet;
 pub mod serving;
 pub mod streaming;
 pub mod timing;
+pub mod updates;
 pub mod work;

@@ -12,7 +12,7 @@ use cutwater_benches::{
     cases::{self, Amount, Case, Pass, Product},
     decode, order, resnet, serving,
     streaming::{self, Inputs},
-    timing,
+    timing, updates,
 };
 use cutwater_resnet::weights::Outcome;
 use cutwater_testing::{Library, Need, Version};
@@ -54,6 +54,14 @@ fn main() -> Outcome {
         for case in order::cases() {
             let (bytes, capture) = (Amount::Bytes(case.input_bytes()), || case.capture(&stream));
             measure(&mut criterion, &stream, (case.row, case), bytes, order::REPEATS, capture);
+        }
+        for case in updates::cases() {
+            let (bytes, capture) = (Amount::Bytes(case.least_bytes()), || case.capture(&stream));
+            measure(&mut criterion, &stream, (case.row, case), bytes, updates::REPEATS, capture);
+        }
+        for case in updates::sums() {
+            let (bytes, capture) = (Amount::Bytes(case.source_bytes()), || case.capture(&stream));
+            measure(&mut criterion, &stream, (case.row, case), bytes, updates::REPEATS, capture);
         }
     }
     if can_run("cached attention", &[Need::Library(Library::Nvrtc)])? {

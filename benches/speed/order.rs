@@ -167,7 +167,7 @@ fn replayed(stream: &Stream, mut run: impl FnMut() -> Result<()>) -> Result<Grap
     stream.replay(&graph).map(|()| graph)
 }
 
-fn doubles(stream: &Stream, tensor: &Tensor<'_>) -> Result<Vec<f64>> {
+pub(crate) fn doubles(stream: &Stream, tensor: &Tensor<'_>) -> Result<Vec<f64>> {
     let layout = Layout::contiguous(DType::F64, tensor.layout().shape())?;
     stream.download_tensor(&kernels::eval_copy(stream, tensor, layout)?)
 }

@@ -1,8 +1,10 @@
 //! The kernels against the limit: the time to move their least bytes at the rate of the fastest
 //! plain streaming kernel of this run, ours or PyTorch's.
 
-use cutwater::{Stream, loader::Library};
-use cutwater_benches::serving;
+use std::fmt::Display;
+
+use cutwater::{Graph, Stream, loader::Library};
+use cutwater_benches::{serving, updates};
 
 use crate::{
     REPLAYS,
@@ -25,7 +27,7 @@ pub(crate) fn compare(
 ) -> Outcome {
     let name = |case: &Case| format!("kernels/{}/{case}", case.row);
     let cases = streaming::cases();
-    let mut names = cases.iter().map(name).chain(decoding().map(|(name, ..)| name));
+    let mut names = cases.iter().map(name).chain(without_peers().into_iter().map(|case| case.name));
     if !names.any(|name| name.contains(filter)) {
         return Ok(());
     }
@@ -56,24 +58,61 @@ pub(crate) fn compare(
         }
         report.add(case.row, name(&case), Some(Amount::Bytes(bytes)), times);
     }
-    for (name, case, bytes) in decoding() {
+    for Bounded { name, row, bytes, repeats, capture } in without_peers() {
         if !name.contains(filter) {
-            report.note_skipped(case.row);
+            report.note_skipped(row);
             continue;
         }
-        let (graph, repeats) = (case.capture(stream)?, f64::from(serving::REPEATS));
+        let (graph, repeats) = (capture(stream)?, f64::from(repeats));
         let time = || Ok(device_seconds(stream, REPLAYS, || stream.replay(&graph))? / repeats);
         let limit = Side::new("the limit", move || Ok(bytes as f64 / bytes_per_second));
         let times = in_short_turns(vec![Side::new("cutwater", time), limit])?;
-        report.add(case.row, name, Some(Amount::Bytes(bytes)), times);
+        report.add(row, name, Some(Amount::Bytes(bytes)), times);
     }
     Ok(())
 }
 
-/// The cases of attention that memory bounds, each with its name and its least bytes.
-fn decoding() -> impl Iterator<Item = (String, serving::Case, usize)> {
-    serving::cases().into_iter().filter_map(|case| match case.amount() {
-        Amount::Bytes(bytes) => Some((format!("kernels/{}/{case}", case.row), case, bytes)),
-        Amount::Operations(_) => None,
-    })
+type Capture = Box<dyn Fn(&Stream) -> cutwater::Result<Graph>>;
+
+/// A case that is set beside the limit alone.
+struct Bounded {
+    name: String,
+    row: &'static str,
+    /// The least that one run must move.
+    bytes: usize,
+    /// The runs in its graph.
+    repeats: u32,
+    capture: Capture,
+}
+
+impl Bounded {
+    fn new<C: Display + 'static>(
+        row: &'static str,
+        bytes: usize,
+        repeats: u32,
+        case: C,
+        capture: fn(&C, &Stream) -> cutwater::Result<Graph>,
+    ) -> Self {
+        let name = format!("kernels/{row}/{case}");
+        Self { name, row, bytes, repeats, capture: Box::new(move |stream| capture(&case, stream)) }
+    }
+}
+
+fn without_peers() -> Vec<Bounded> {
+    let mut all = Vec::new();
+    for case in serving::cases() {
+        if let Amount::Bytes(bytes) = case.amount() {
+            all.push(Bounded::new(case.row, bytes, serving::REPEATS, case, serving::Case::capture));
+        }
+    }
+    for case in updates::cases() {
+        all.push(Bounded::new(
+            case.row,
+            case.least_bytes(),
+            updates::REPEATS,
+            case,
+            updates::Case::capture,
+        ));
+    }
+    all
 }

@@ -1,7 +1,10 @@
-//! Sampling, sorts and indexed copies, against PyTorch.
+//! Sampling, sorts, indexed copies and sums by index, against PyTorch.
 
-use cutwater::{Stream, loader::Library};
-use cutwater_benches::order::{self, Case, Operation, REPEATS};
+use cutwater::{Graph, Stream, loader::Library};
+use cutwater_benches::{
+    order::{self, Case, Operation, REPEATS},
+    updates::{self, Sums},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,21 +20,44 @@ pub(crate) fn compare(
     filter: &str,
     report: &mut Report,
 ) -> Outcome {
-    for case in order::cases() {
-        let name = format!("kernels/{}/{case}", case.row);
+    type Prepare<'a> = &'a dyn Fn() -> Outcome<(Graph, Value)>;
+    let mut compare = |row, case: String, repeats: u32, prepare: Prepare<'_>| {
+        let name = format!("kernels/{row}/{case}");
         if !name.contains(filter) {
-            report.note_skipped(case.row);
-            continue;
+            report.note_skipped(row);
+            return Ok(());
         }
         report.note_versions(Library::Nvrtc, torch.versions()?)?;
-        let graph = case.capture(stream)?;
+        let (graph, request) = prepare()?;
         let time =
-            || Ok(device_seconds(stream, REPLAYS, || stream.replay(&graph))? / f64::from(REPEATS));
+            || Ok(device_seconds(stream, REPLAYS, || stream.replay(&graph))? / f64::from(repeats));
         let mut sides = vec![Side::new("cutwater", time)];
-        sides.extend(torch.sides(&request(case))?);
-        report.add(case.row, name, None, in_short_turns(sides)?);
+        sides.extend(torch.sides(&request)?);
+        report.add(row, name, None, in_short_turns(sides)?);
+        Outcome::Ok(())
+    };
+    for case in order::cases() {
+        let prepare = || Ok((case.capture(stream)?, request(case)));
+        compare(case.row, case.to_string(), REPEATS, &prepare)?;
+    }
+    for case in updates::sums() {
+        let prepare = || Ok((case.capture(stream)?, request_for_sums(case)));
+        compare(case.row, case.to_string(), updates::REPEATS, &prepare)?;
     }
     Ok(())
+}
+
+/// Both sides get the same indices.
+fn request_for_sums(case: Sums) -> Value {
+    let [count, rows, width] = case.sizes;
+    json!({
+        "do": "prepare-order",
+        "operation": "index_add",
+        "settings": [rows, case.indices()],
+        "dtype": case.dtype.to_string(),
+        "sizes": [count, width],
+        "repeats": updates::REPEATS,
+    })
 }
 
 /// The operation's name and settings are those of a function in `torch_order.py`.

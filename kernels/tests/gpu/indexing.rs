@@ -12,7 +12,7 @@ use cutwater_testing::{
 use rand::RngExt;
 
 /// Indices into a line of `len`, with repeats and some out of range. Some axes may repeat them.
-fn some_indices(cases: &mut Cases, shape: &[usize], len: usize) -> Result<Sample> {
+pub(crate) fn some_indices(cases: &mut Cases, shape: &[usize], len: usize) -> Result<Sample> {
     let dtype = cases.pick(&[I64, I32, U32, I8]);
     let distinct: Vec<_> =
         shape.iter().map(|&size| if cases.once_in(5) { size.min(1) } else { size }).collect();

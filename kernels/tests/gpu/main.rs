@@ -2,13 +2,16 @@
 
 mod add;
 mod attention;
+mod dropout;
 mod expressions;
 mod few_rows;
 mod gather;
+mod index_add;
 mod indexing;
 mod large;
 mod maps;
 mod older_gpus;
+mod optimizers;
 mod packed;
 mod pooling;
 mod random;
@@ -146,6 +149,25 @@ fn main() -> ExitCode {
         random::draws_follow_the_documented_rule,
         random::draws_have_their_moments,
         random::each_replay_draws_anew,
+        dropout::random_layouts_follow_the_documented_rule,
+        dropout::the_gradient_agrees_with_finite_differences,
+        dropout::each_replay_has_new_masks_that_both_passes_share,
+        dropout::each_draw_gives_a_library_a_seed_of_its_own,
+        dropout::special_values_and_refusals,
+        index_add::random_layouts_agree,
+        index_add::runs_of_any_length_agree,
+        index_add::millions_of_indices_are_counted_exactly,
+        index_add::a_replay_follows_new_indices_and_repeats_its_bits,
+        index_add::the_embeddings_gradient_agrees_with_finite_differences,
+        index_add::what_does_not_fit_is_refused,
+        optimizers::steps_agree_with_f64,
+        optimizers::any_layout_agrees_and_a_skipped_step_leaves_it,
+        optimizers::one_non_finite_element_skips_the_step,
+        optimizers::the_norm_neither_overflows_nor_vanishes,
+        optimizers::any_number_of_parameters_agrees,
+        optimizers::a_graph_of_views_gives_the_bits_of_eager_steps,
+        optimizers::listed_tensors_are_ordered_and_kept_alive,
+        optimizers::what_does_not_fit_is_refused,
         large::every_kernel_reaches_past_32_bit_indices,
         large::a_line_reaches_past_32_bit_positions,
     ];

@@ -5,9 +5,11 @@ pub(crate) mod convolution;
 mod fft;
 mod gather;
 pub(crate) mod gemm;
+mod index_add;
 mod indexing;
 mod linear;
 mod map;
+mod optimizers;
 mod order;
 mod packed;
 mod pooling;
@@ -34,6 +36,8 @@ pub(crate) const KINDS: &[&[Kind]] = &[
     pooling::KINDS,
     gather::KINDS,
     indexing::KINDS,
+    index_add::KINDS,
+    optimizers::KINDS,
     order::KINDS,
     random::KINDS,
 ];

@@ -7,6 +7,7 @@ mod order;
 mod quantized;
 mod random;
 mod serving;
+mod updates;
 mod windows;
 
 pub use attention::{Attention, AttentionResults};
@@ -14,8 +15,9 @@ pub use fourier::Fourier;
 pub use linear::LinearRow;
 pub use order::{Distribution, Sampling, argsort};
 pub use quantized::{Gguf, Weight};
-pub use random::{normal, uniform};
+pub use random::{dropout, normal, uniform};
 pub use serving::{CachedAttention, CachedResults, Rotary};
+pub use updates::{IndexAdd, Optimizer, Update, clipping};
 pub use windows::{Correlation, Pooling, Slide, under_tap};
 
 use crate::{Expected, Float, HostTensor};

@@ -39,6 +39,13 @@ pub fn normal(seed: u64, draw: u64, element: usize) -> Expected {
     Expected { value: radius * [cosine, sine][element % 2], slack: 2e-6 * radius + 1e-7 / radius }
 }
 
+/// What dropout multiplies an element by.
+pub fn dropout(seed: u64, draw: u64, element: usize, probability: f32) -> f64 {
+    let probability = f64::from(probability);
+    let is_kept = uniform(seed, draw, element, DType::F32).value >= probability;
+    if is_kept { 1.0 / (1.0 - probability) } else { 0.0 }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
