@@ -1,11 +1,9 @@
-// A list of tensors, cut into *chunks* of up to CHUNK elements. A block takes one chunk, and each of its
-// threads ITEMS elements of that. `table.rs` makes the table.
+// A list of tensors, cut into *chunks* of up to CHUNK elements. A block takes one chunk.
+// `table.rs` makes the table.
 //
 // Given: THREADS, CHUNK, LEN, and the macro GRADIENTS, a list of types.
 #pragma once
 #include "packs.cuh"
-
-constexpr int ITEMS = CHUNK / THREADS;
 
 struct Entry {
     const void* gradient;
@@ -15,8 +13,8 @@ struct Entry {
     u64 len;
     f32 weight_decay, rate_factor;
     // Its place among GRADIENTS.
-    u8 gradient_type;
-    bool copy_is_f16, gradient_is_aligned, all_are_aligned;
+    u32 gradient_type;
+    u32 copy_is_f16;
 };
 
 // Calls `visit` with a value of the type at `place` in the list.
@@ -47,32 +45,9 @@ struct Chunk {
         len = min(entry.len - first, u64(CHUNK));
     }
 
-    // This thread's elements of `tensor`, and 0 past its end. With `PACKED` the chunk is full and aligned.
-    template <bool PACKED, bool IS_WRITTEN, class T>
-    INLINE void read(const T* tensor, f32 (&items)[ITEMS]) const {
-        constexpr int STEP = PACKED ? LEN : 1;
-        const T* const own = tensor + first + threadIdx.x * STEP;
-        UNROLLED for (int item = 0; item < ITEMS; item += STEP) {
-            Pack<T, STEP> pack{};
-            if (PACKED || item * THREADS + threadIdx.x < len) pack = load<STEP, STEP, IS_WRITTEN>(own + item * THREADS);
-            UNROLLED for (int i = 0; i < STEP; ++i) items[item + i] = convert<f32>(pack[i]);
-        }
-    }
-
-    template <bool PACKED>
-    INLINE void read_gradient(f32 (&items)[ITEMS]) const {
-        with_type<GRADIENTS>(entry.gradient_type, [&](auto type) {
-            read<PACKED, false>(static_cast<const decltype(type)*>(entry.gradient), items);
-        });
-    }
-
-    template <bool PACKED, class T>
-    INLINE void write(T* tensor, const f32 (&items)[ITEMS]) const {
-        constexpr int STEP = PACKED ? LEN : 1;
-        T* const own = tensor + first + threadIdx.x * STEP;
-        UNROLLED for (int item = 0; item < ITEMS; item += STEP) {
-            const auto pack = pack_of<T, STEP>([&](int i) { return items[item + i]; });
-            if (PACKED || item * THREADS + threadIdx.x < len) store<STEP>(own + item * THREADS, pack);
-        }
+    // Calls `visit` with the chunk's first gradient, under its own type.
+    template <class Visit>
+    INLINE void with_gradient(Visit visit) const {
+        with_type<GRADIENTS>(entry.gradient_type, [&](auto type) { visit(static_cast<const decltype(type)*>(entry.gradient) + first); });
     }
 };

@@ -1,7 +1,10 @@
 //! The three kernels of a step.
 
-use super::table::{CHUNK, GradientTypes, PACK_LEN};
+use super::table::{CHUNK, GradientTypes};
 use crate::variant::{Files, Variant, files};
+
+/// As many as fill 16 bytes in the weights.
+const PACK_LEN: usize = 4;
 
 /// What `chunk.cuh` takes as given.
 fn chunk_givens(threads: usize, gradients: &GradientTypes) -> String {
@@ -67,7 +70,7 @@ pub(super) struct UpdateKernel {
 }
 
 impl UpdateKernel {
-    pub(super) const THREADS: usize = 512;
+    pub(super) const THREADS: usize = 256;
 }
 
 impl Variant for UpdateKernel {

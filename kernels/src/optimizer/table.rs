@@ -3,15 +3,14 @@
 
 use std::ptr;
 
-use cutwater_core::{Access, Buffer, DType, Kernel, Result, Stream, Tensor, internal, sys};
+use cutwater_core::{Access, Buffer, DType, Kernel, Result, Stream, internal, sys};
 use smallvec::SmallVec;
 
 use super::parameter::{COPY, Parameter};
-use crate::tensor::{Placed, count};
+use crate::tensor::count;
 
-/// The elements that a block takes, and those in a pack.
+/// The elements that a block takes.
 pub(super) const CHUNK: usize = 4096;
-pub(super) const PACK_LEN: usize = 4;
 
 /// The types of the gradients, each once and in a fixed order.
 pub(super) type GradientTypes = SmallVec<[DType; 6]>;
@@ -105,14 +104,10 @@ impl Table {
 /// `struct Entry`.
 fn entry(parameter: &Parameter<'_>, types: &[DType], weight_decay: f32) -> [u64; 8] {
     let Parameter { gradient, outputs, rate_factor, .. } = parameter;
-    let is_aligned = |tensor: &Tensor<'_>| tensor.placement().start.is_multiple_of(PACK_LEN);
-    let flags = [
-        types.iter().take_while(|&&dtype| dtype != gradient.layout().dtype()).count() as u8,
-        outputs[COPY].as_ref().is_some_and(|copy| copy.layout().dtype() == DType::F16).into(),
-        is_aligned(gradient).into(),
-        (is_aligned(gradient) && outputs.iter().flatten().all(|own| is_aligned(&own.as_tensor())))
-            .into(),
-    ];
+    let gradient_type =
+        types.iter().take_while(|&&dtype| dtype != gradient.layout().dtype()).count();
+    let copy_is_f16 =
+        outputs[COPY].as_ref().is_some_and(|copy| copy.layout().dtype() == DType::F16);
     let [weight, first, second, copy] =
         outputs.each_ref().map(|output| output.as_ref().map_or(0, |own| own.memory().as_raw()));
     let [decay, factor] = [parameter.weight_decay.unwrap_or(weight_decay), *rate_factor]
@@ -125,6 +120,6 @@ fn entry(parameter: &Parameter<'_>, types: &[DType], weight_decay: f32) -> [u64;
         copy,
         count(gradient.layout()) as u64,
         decay | factor << 32,
-        u32::from_le_bytes(flags).into(),
+        gradient_type as u64 | u64::from(copy_is_f16) << 32,
     ]
 }

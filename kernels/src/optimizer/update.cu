@@ -13,14 +13,33 @@ INLINE f32 over_root(f32 top, f32 square, f32 factor, f32 term) {
     return quotient;
 }
 
-template <bool PACKED>
-INLINE void update(const Chunk& chunk, const Factors& factors) {
+// Packs are aligned in the weight. The other tensors nearly always agree, and otherwise move an element at a time.
+template <int ITEMS, class T>
+INLINE bool is_aligned(const T* at) { return ITEMS == 1 || reinterpret_cast<u64>(at) % (ITEMS * sizeof(T)) == 0; }
+
+template <bool IS_WRITTEN, int ITEMS, class T>
+INLINE void read(const T* from, f32 (&items)[ITEMS]) {
+    const auto pack = is_aligned<ITEMS>(from) ? load<ITEMS, ITEMS, IS_WRITTEN>(from) : load<ITEMS, 1, IS_WRITTEN>(from);
+    UNROLLED for (int item = 0; item < ITEMS; ++item) items[item] = convert<f32>(pack[item]);
+}
+
+template <int ITEMS, class T>
+INLINE void write(T* to, const f32 (&items)[ITEMS]) {
+    const auto pack = pack_of<T, ITEMS>([&](int item) { return items[item]; });
+    if (is_aligned<ITEMS>(to)) store<ITEMS>(to, pack);
+    else store<1>(to, pack);
+}
+
+// Updates the chunk's elements from `start` on.
+template <int ITEMS>
+INLINE void update(const Chunk& chunk, const Factors& factors, u32 start) {
     const Entry& entry = chunk.entry;
+    const u64 at = chunk.first + start;
     f32 weights[ITEMS], moments[2][ITEMS], gradients[ITEMS];
-    chunk.read<PACKED, true>(entry.weight, weights);
-    if constexpr (MOMENTS > 0) chunk.read<PACKED, true>(entry.moments[0], moments[0]);
-    if constexpr (MOMENTS > 1) chunk.read<PACKED, true>(entry.moments[1], moments[1]);
-    chunk.read_gradient<PACKED>(gradients);
+    read<true>(entry.weight + at, weights);
+    if constexpr (MOMENTS > 0) read<true>(entry.moments[0] + at, moments[0]);
+    if constexpr (MOMENTS > 1) read<true>(entry.moments[1] + at, moments[1]);
+    chunk.with_gradient([&](auto* from) { read<false>(from + start, gradients); });
 
     const f32 rate = factors.rate * entry.rate_factor;
     UNROLLED for (int item = 0; item < ITEMS; ++item) {
@@ -42,17 +61,19 @@ INLINE void update(const Chunk& chunk, const Factors& factors) {
         }
     }
 
-    chunk.write<PACKED>(entry.weight, weights);
-    if constexpr (MOMENTS > 0) chunk.write<PACKED>(entry.moments[0], moments[0]);
-    if constexpr (MOMENTS > 1) chunk.write<PACKED>(entry.moments[1], moments[1]);
-    if (entry.copy_is_f16) chunk.write<PACKED>(static_cast<f16*>(entry.copy), weights);
-    else if (entry.copy) chunk.write<PACKED>(static_cast<bf16*>(entry.copy), weights);
+    write(entry.weight + at, weights);
+    if constexpr (MOMENTS > 0) write(entry.moments[0] + at, moments[0]);
+    if constexpr (MOMENTS > 1) write(entry.moments[1] + at, moments[1]);
+    if (entry.copy_is_f16) write(static_cast<f16*>(entry.copy) + at, weights);
+    else if (entry.copy) write(static_cast<bf16*>(entry.copy) + at, weights);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Entry* entries, u64 count, const Factors* of_step) {
     const Factors factors = *of_step;
     const Chunk chunk(entries, count);
     if (factors.is_skipped) return;
-    if (chunk.len == CHUNK && chunk.entry.all_are_aligned) update<true>(chunk, factors);
-    else update<false>(chunk, factors);
+    const Cut<u32, LEN, LEN> cut(chunk.entry.weight + chunk.first, chunk.len);
+#pragma unroll 1
+    for (u32 pack = threadIdx.x; pack < cut.packs; pack += THREADS) update<LEN>(chunk, factors, cut.pack(pack));
+    if (threadIdx.x < cut.edges) update<1>(chunk, factors, cut.edge(threadIdx.x));
 }
