@@ -1,17 +1,17 @@
 //! Graphs: work that is captured once and replayed many times.
 #![allow(unsafe_code)]
 
-use std::{fmt, ptr};
+use std::{fmt, ptr, sync::Arc};
 
 use crate::{
     Device, Error, Result, Stream,
     driver::{call, call_relaxed, log_failure},
     handle::Handle,
     order::{
-        Resident, Usage, check_device,
+        Escort, Mode, Resident, Usage, check_device,
         recording::{self, Captured, Session, Touched},
     },
-    sys::CUgraphExec_st,
+    sys::{CUgraphExec_st, CUstream},
 };
 
 /// Work that [`Stream::capture`] recorded, and that [`Stream::replay`] queues in one call.
@@ -22,6 +22,8 @@ use crate::{
 pub struct Graph {
     executable: Resident<Executable>,
     touched: Touched,
+    /// Declared last, so that it outlasts the driver's graph.
+    escort: Option<Arc<dyn Escort>>,
 }
 
 /// Dropped with its context current.
@@ -88,9 +90,10 @@ impl Stream {
     /// graph; one that it returns holds the result of the latest replay. That one may share memory
     /// with earlier temporaries, so allocate inputs and lasting state before the capture.
     ///
-    /// What involves the host or another stream is refused inside `step`, with
+    /// What involves the host is refused inside `step`, with
     /// [`ErrorKind::NotCapturable`](crate::ErrorKind::NotCapturable): downloads, pinned buffers,
-    /// waiting, events, peer copies, replays and captures.
+    /// waiting, events, peer copies, replays and captures. So is another stream that has not been
+    /// [forked](Self::fork).
     ///
     /// For a step with an error type of your own, use [`try_capture`](Self::try_capture).
     ///
@@ -174,6 +177,34 @@ impl Stream {
         Ok(Capture { session: Session::begin(self)?, stream: self.clone() })
     }
 
+    /// Lets `branch`, another stream of this device, take part in this thread's capture of this one,
+    /// so that their work can overlap in the graph. Outside a capture it does nothing, and neither
+    /// does a second call.
+    ///
+    /// The branch starts after the work that this stream has captured so far, and the graph ends
+    /// after both. In between they are ordered as any two streams are: where their work on a buffer
+    /// conflicts, the later one waits for all that the other has been given by then.
+    ///
+    /// ```no_run
+    /// # let gpu = cutwater_core::Device::new(0)?;
+    /// let (stream, side) = (gpu.stream()?, gpu.stream()?);
+    /// let (mut left, mut right) = (stream.alloc::<f32>(1024)?, stream.alloc::<f32>(1024)?);
+    /// let (graph, ()) = stream.capture(|| {
+    ///     stream.fork(&side)?;
+    ///     stream.fill(&mut left, 1.0)?;
+    ///     side.fill(&mut right, 2.0)?; // May run beside the first.
+    ///     stream.copy(&right, &mut left) // Waits for both.
+    /// })?;
+    /// # Ok::<(), cutwater_core::Error>(())
+    /// ```
+    pub fn fork(&self, branch: &Stream) -> Result<()> {
+        check_device(branch, self.device())?;
+        match Mode::current() {
+            Mode::Capturing => recording::fork(self, branch),
+            Mode::Eager | Mode::InSubmit => self.require_eager("a fork"),
+        }
+    }
+
     fn instantiate(&self, captured: &Captured, touched: Touched) -> Result<Graph> {
         let device = self.device();
         let _current = device.0.enter()?;
@@ -186,7 +217,7 @@ impl Stream {
         // The driver's graphs are not thread-safe. Each replay declares a write of this resource,
         // so its gate lets only one thread launch the graph at a time.
         executable.resource().tracker.require_gate();
-        Ok(Graph { executable, touched })
+        Ok(Graph { executable, touched, escort: captured.escort() })
     }
 
     /// Whether this thread is [capturing](Self::capture) this stream, so that work is only recorded.
@@ -198,14 +229,31 @@ impl Stream {
     /// Queues the work of `graph`, which any stream of its device may do. It is ordered with
     /// other work on its buffers like any call. It first waits for other threads that are
     /// queueing work on this stream, but not for those that wait for the GPU.
+    ///
+    /// A graph with a communicator's operations in it can also wait for the other ranks, and gives
+    /// that communicator's error.
     #[doc(alias = "cuGraphLaunch")]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
+        // SAFETY: the graph is live, and so is the stream of `in_replays_turn`, which declares all
+        // that the graph touches.
+        let launch = |stream| unsafe { call!(cuGraphLaunch(graph.executable.0.0, stream)) };
+        let Some(escort) = &graph.escort else { return self.in_replays_turn(graph, launch) };
+        self.require_eager("a replay")?;
+        check_device(self, graph.device())?;
+        escort.replay(self, &|in_turn| {
+            self.in_replays_turn(graph, |stream| in_turn((&|| launch(stream), stream)))
+        })
+    }
+
+    #[inline]
+    fn in_replays_turn(
+        &self,
+        graph: &Graph,
+        launch: impl FnOnce(CUstream) -> Result<()>,
+    ) -> Result<()> {
         let touched =
             graph.touched.iter().map(|(hold, writes)| Usage::new(hold.resource(), *writes));
         let usages = touched.chain([Usage::new(graph.executable.resource(), true)]);
-        // SAFETY: the graph and the stream are live, and all that the graph touches is declared.
-        self.enqueue_replay(graph.device(), usages, |stream| unsafe {
-            call!(cuGraphLaunch(graph.executable.0.0, stream))
-        })?
+        self.enqueue_replay(graph.device(), usages, launch)?
     }
 }

@@ -3,7 +3,7 @@
 
 use std::{
     any::Any,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use crate::{
@@ -18,7 +18,7 @@ pub use crate::{
     event::record_raw,
     handle::Handle,
     layout::dense_like,
-    order::{Resident, check_device, refuse_inside_submit},
+    order::{Escort, InTurn, Launch, Resident, check_device, refuse_inside_submit},
     peers::allow_peer_access,
     plan_options::Settings,
     tensor::{Region, is_nested, new_output, tensor_at, tensor_mut_at},
@@ -89,7 +89,36 @@ pub fn check_eager<'a>(
     accesses: impl Iterator<Item = &'a Access<'a>>,
 ) -> Result<()> {
     stream.require_eager(what)?;
+    check_devices(stream, accesses)
+}
+
+/// Checks that these accesses are all to the device of `stream`.
+pub fn check_devices<'a>(
+    stream: &Stream,
+    accesses: impl Iterator<Item = &'a Access<'a>>,
+) -> Result<()> {
     accesses
         .map(|access| access.usage.resource.device())
         .try_for_each(|owner| check_device(stream, owner))
+}
+
+/// Whether `access` is to an ordinary buffer: not a growable, shared, managed or foreign one.
+pub fn is_from_allocator(access: &Access<'_>) -> bool {
+    access.usage.resource.is_block()
+}
+
+/// The escort of the graph that work on `stream` would go into, or `None` if the work would run. It
+/// fails if the work would be refused.
+pub fn escort<T: Escort + Default>(stream: &Stream) -> Result<Option<Arc<T>>> {
+    match Mode::current() {
+        Mode::Capturing => recording::escort(stream).map(Some),
+        Mode::Eager | Mode::InSubmit => refuse_inside_submit().map(|()| None),
+    }
+}
+
+/// Runs `work` as if this thread were not capturing, so that what it queues runs. It must not begin
+/// or end a capture.
+pub fn outside_capture<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+    refuse_inside_submit()?;
+    Mode::Eager.during(work)
 }

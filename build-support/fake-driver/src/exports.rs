@@ -333,11 +333,10 @@ exports! {
     11 0 fn cuGraphInstantiate_v2(
         executable: *mut CUgraphExec, graph: CUgraph, _node: *mut CUgraphNode, _log: *mut c_char, _size: usize
     ) |gpu| {
-        let work = gpu.graph(graph.addr())?;
-        *executable = handle(gpu.add_graph(work))
+        *executable = handle(gpu.instantiate(graph.addr())?)
     }
     11 0 fn cuGraphLaunch(graph: CUgraphExec, stream: CUstream) |gpu| {
-        gpu.graph(graph.addr())?.into_iter().try_for_each(|work| gpu.queue(stream.addr(), work))?
+        gpu.launch_graph(graph.addr(), stream.addr())?
     }
     11 0 fn cuGraphDestroy(graph: CUgraph) |gpu| { gpu.destroy_graph(graph.addr())? }
     11 0 fn cuGraphExecDestroy(graph: CUgraphExec) |gpu| { gpu.destroy_graph(graph.addr())? }

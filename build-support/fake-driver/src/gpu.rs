@@ -1,10 +1,10 @@
 //! The state of one fake GPU, and the rules that it checks.
 
+pub(crate) mod graphs;
 pub(crate) mod mappings;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    mem,
     ops::Range,
 };
 
@@ -36,9 +36,8 @@ pub(crate) fn context_of(ordinal: usize) -> usize {
 struct Stream {
     number: usize,
     clock: Clock,
-    captured: Option<Vec<Work>>,
-    /// Whether its capture will fail at its end.
-    is_spoilt: bool,
+    /// The stream that began the capture that this one is in.
+    origin: Option<usize>,
 }
 
 /// One piece of queued work.
@@ -66,7 +65,7 @@ pub(crate) struct Gpu {
     /// The GPU whose state stands for this one: itself, or its peer.
     pub(crate) checked_by: usize,
     pub(crate) pinned: PinnedMemory,
-    graphs: HashMap<usize, Vec<Work>>,
+    graphs: graphs::Graphs,
     pub(crate) violations: Vec<String>,
     pub(crate) trace: Option<Vec<&'static str>>,
     pub(crate) planned_failure: Option<(usize, CUresult)>,
@@ -106,7 +105,7 @@ impl Gpu {
             model,
             checked_by: ordinal,
             pinned: PinnedMemory::default(),
-            graphs: HashMap::new(),
+            graphs: graphs::Graphs::default(),
             violations: Vec::new(),
             trace: None,
             planned_failure: None,
@@ -140,7 +139,7 @@ impl Gpu {
             streams: self.streams.len(),
             events: self.events.len(),
             modules: self.modules.len(),
-            graphs: self.graphs.len(),
+            graphs: self.graphs.count(),
             mappings: self.mappings.count(),
             pinned_bytes: self.pinned.bytes(),
         }
@@ -181,12 +180,7 @@ impl Gpu {
         let handle = self.new_handle();
         self.streams.insert(
             handle,
-            Stream {
-                number: self.streams_made,
-                clock: Clock::default(),
-                captured: None,
-                is_spoilt: false,
-            },
+            Stream { number: self.streams_made, clock: Clock::default(), origin: None },
         );
         self.streams_made += 1;
         handle
@@ -199,7 +193,7 @@ impl Gpu {
     /// All that comes before the next work on `stream`.
     pub(crate) fn stream_clock(&mut self, stream: usize) -> Outcome<Clock> {
         let Some(state) = self.streams.get_mut(&stream) else { return self.dead("stream", stream) };
-        if state.captured.is_some() {
+        if state.origin.is_some() {
             return self.misuse("a capturing stream is used as an ordinary one".into());
         }
         state.clock.join(&self.finished);
@@ -227,12 +221,18 @@ impl Gpu {
 
     pub(crate) fn record(&mut self, event: usize, stream: usize) -> Outcome {
         self.event_clock(event)?;
+        if self.capture_record(event, stream) {
+            return Ok(());
+        }
         let clock = self.stream_clock(stream)?;
         self.events.insert(event, clock);
         Ok(())
     }
 
     pub(crate) fn wait(&mut self, stream: usize, event: usize) -> Outcome {
+        if self.capture_wait(stream, event)? {
+            return Ok(());
+        }
         let mut clock = self.stream_clock(stream)?;
         clock.join(&self.event_clock(event)?);
         self.streams.entry(stream).and_modify(|state| state.clock = clock);
@@ -242,10 +242,7 @@ impl Gpu {
     /// Waits for every stream, which the driver does not allow while one is capturing: it spoils
     /// the captures.
     pub(crate) fn finish_all(&mut self) -> Outcome {
-        if self.streams.values().any(|stream| stream.captured.is_some()) {
-            self.streams
-                .values_mut()
-                .for_each(|stream| stream.is_spoilt = stream.captured.is_some());
+        if self.graphs.spoil_captures() {
             return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         }
         let clocks: Vec<_> = self.streams.values().map(|stream| stream.clock.clone()).collect();
@@ -273,8 +270,8 @@ impl Gpu {
 
     /// Runs `work`, or adds it to the stream's capture.
     pub(crate) fn queue(&mut self, stream: usize, work: Work) -> Outcome {
-        if let Some(Stream { captured: Some(captured), .. }) = self.streams.get_mut(&stream) {
-            captured.push(work);
+        if let Some(capture) = self.capture_of(stream) {
+            capture.add(stream, graphs::Node::Work(work));
             return Ok(());
         }
         let moment = self.run(stream, &work.touches)?;
@@ -333,40 +330,6 @@ impl Gpu {
         }
         self.pinned.free(memory);
         Ok(())
-    }
-
-    pub(crate) fn begin_capture(&mut self, stream: usize) -> Outcome {
-        self.stream_clock(stream)?;
-        self.streams.entry(stream).and_modify(|state| state.captured = Some(Vec::new()));
-        Ok(())
-    }
-
-    pub(crate) fn end_capture(&mut self, stream: usize) -> Outcome<usize> {
-        let end =
-            |state: &mut Stream| Some((state.captured.take()?, mem::take(&mut state.is_spoilt)));
-        match self.streams.get_mut(&stream).and_then(end) {
-            Some((captured, false)) => Ok(self.add_graph(captured)),
-            Some((_, true)) => Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED),
-            None => self.dead("capture", stream),
-        }
-    }
-
-    pub(crate) fn is_capturing(&self, stream: usize) -> bool {
-        self.streams.get(&stream).is_some_and(|state| state.captured.is_some())
-    }
-
-    pub(crate) fn add_graph(&mut self, work: Vec<Work>) -> usize {
-        let handle = self.new_handle();
-        self.graphs.insert(handle, work);
-        handle
-    }
-
-    pub(crate) fn graph(&mut self, graph: usize) -> Outcome<Vec<Work>> {
-        self.graphs.get(&graph).cloned().map_or_else(|| self.dead("graph", graph), Ok)
-    }
-
-    pub(crate) fn destroy_graph(&mut self, graph: usize) -> Outcome {
-        self.graphs.remove(&graph).map_or_else(|| self.dead("graph", graph), |_| Ok(()))
     }
 
     /// Allocates in the order of `stream`, or at once.

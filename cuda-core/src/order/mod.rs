@@ -15,11 +15,13 @@
 //! it finds the conflict: an event recorded at that moment comes after the earlier work. While one
 //! stream does all the work, no event is recorded.
 //!
-//! During a capture nothing is ordered. `recording` lists the resources that the work uses, and
-//! each replay makes the fences for that whole list.
+//! During a capture only its own `branches` are ordered. `recording` lists the resources that the
+//! work uses, and each replay makes the fences for that whole list.
 
 mod arena;
+mod branches;
 mod enqueue;
+mod escort;
 mod lane;
 mod mode;
 mod open_captures;
@@ -32,6 +34,7 @@ mod tracker;
 mod usage;
 
 pub use enqueue::{check_device, refuse_inside_submit};
+pub use escort::{Escort, InTurn, Launch};
 pub(crate) use lane::{Lane, Lanes, Lease, Queue};
 pub(crate) use mode::Mode;
 pub(crate) use open_captures::{drop_after_all_work, run_between_captures};

@@ -3,10 +3,11 @@
 //! A capture belongs to one thread. That thread's work is redirected from the user's stream to a
 //! *hidden stream*, which is the one that the driver captures. The hidden stream has no lane, so no
 //! other thread queues work on it or waits for it. Nothing that they do can get into the graph or
-//! make the capture fail.
+//! make the capture fail. Each stream that is forked into the capture has a hidden stream too.
 #![allow(unsafe_code)]
 
 use std::{
+    any::Any,
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     marker::PhantomData,
@@ -15,15 +16,16 @@ use std::{
 };
 
 use super::{
-    Lane, Mode, Resource, Usage,
+    Escort, Lane, Mode, Resource, Usage,
     arena::Arena,
+    branches::Branches,
     lane::create_stream,
     open_captures::OpenCapture,
     refuse_inside_submit,
     temporary::{Hold, Temporary},
 };
 use crate::{
-    Error, Result, Stream,
+    Device, Error, Event, Result, Stream,
     context::Context,
     driver::{call, call_relaxed, log_failure},
     error,
@@ -44,8 +46,12 @@ struct Recorder {
 struct IdleRecorders(Mutex<rank::IdleRecorders, Vec<&'static Recorder>>);
 
 pub(crate) struct Recording {
-    lane: &'static Lane,
-    recorder: &'static Recorder,
+    context: &'static Context,
+    /// The lane and the hidden stream of each branch. The capture began on the first.
+    streams: Vec<(&'static Lane, &'static Recorder)>,
+    /// Empty until the first fork.
+    branches: Branches<*const Resource>,
+    escort: Option<Arc<dyn Escort>>,
     /// Each resource that the captured work uses, and whether it writes it. They are sorted by
     /// address, which is the order in which a replay must lock their gates.
     touched: BTreeMap<*const Resource, (Hold, bool)>,
@@ -80,12 +86,16 @@ fn with_recording<R>(change: impl FnOnce(&mut Option<Recording>) -> R) -> Option
     RECORDING.try_with(|recording| change(&mut recording.0.borrow_mut())).ok()
 }
 
-/// The driver's description of captured work.
-pub(crate) struct Captured(&'static Context, sys::CUgraph);
+/// The driver's description of captured work, and the work's escort, which must outlast it.
+pub(crate) struct Captured(&'static Context, sys::CUgraph, Option<Arc<dyn Escort>>);
 
 impl Captured {
     pub(crate) fn raw(&self) -> sys::CUgraph {
         self.1
+    }
+
+    pub(crate) fn escort(&self) -> Option<Arc<dyn Escort>> {
+        self.2.clone()
     }
 }
 
@@ -147,19 +157,20 @@ pub(super) fn end_if_abandoned() {
 
 impl Recording {
     fn begin(lane: &'static Lane) -> Result<Self> {
-        let open = OpenCapture::new(lane.context);
-        let _current = lane.context.enter()?;
-        let idle = &lane.context.locals.get::<IdleRecorders>().0;
-        let spare = idle.lock().pop();
-        let recorder = spare.map_or_else(Recorder::new, Ok)?;
+        let context = lane.context;
+        let open = OpenCapture::new(context);
+        let _current = context.enter()?;
+        let recorder = Recorder::take(context)?;
         // Relaxed, so that this thread and others may still allocate, load and wait elsewhere.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the stream is live, and ours alone.
         unsafe { call!(cuStreamBeginCapture_v2(recorder.stream.0, mode)) }
-            .inspect_err(|_| idle.lock().push(recorder))?;
+            .inspect_err(|_| recorder.give_back(context))?;
         Ok(Self {
-            lane,
-            recorder,
+            context,
+            streams: vec![(lane, recorder)],
+            branches: Branches::default(),
+            escort: None,
             touched: BTreeMap::new(),
             own: Arena::default(),
             inherited: Arena::default(),
@@ -171,27 +182,37 @@ impl Recording {
 
     fn end(self) -> Result<(Captured, Touched)> {
         Mode::Eager.set();
-        let context = self.lane.context;
+        let (context, (_, trunk)) = (self.context, self.streams[0]);
         let _current = context.enter()?;
+        let joined = self.streams[1..].iter().try_for_each(|(_, fork)| trunk.follow(fork, context));
         let mut raw = ptr::null_mut();
         // SAFETY: the stream is capturing, and the pointer is valid for one handle.
-        let ended = unsafe { call!(cuStreamEndCapture(self.recorder.stream.0, &mut raw)) };
-        if ended.is_ok() || self.recorder.is_known_idle() {
-            context.locals.get::<IdleRecorders>().0.lock().push(self.recorder);
+        let ended = unsafe { call!(cuStreamEndCapture(trunk.stream.0, &mut raw)) };
+        for (_, recorder) in &self.streams {
+            if ended.is_ok() || recorder.is_known_idle() {
+                recorder.give_back(context);
+            }
         }
-        ended.map(|()| (Captured(context, raw), self.touched.into_values().collect()))
+        let captured = ended.map(|()| Captured(context, raw, self.escort))?;
+        joined.map(|()| (captured, self.touched.into_values().collect()))
     }
 
-    /// Runs `change` on this thread's capture, which must be one of `stream`.
-    fn of<R>(stream: &Stream, change: impl FnOnce(&mut Self) -> R) -> Result<R> {
-        let outcome = with_recording(|recording| match recording {
-            Some(recording) if ptr::eq(recording.lane, stream.0.lane) => Ok(change(recording)),
-            Some(_) => Err(error!(
-                NotCapturable,
-                "another stream was used inside a capture; use only the one being captured, or use \
-                 the other from another thread"
-            )),
-            None => Err(no_recording()),
+    fn branch_of(&self, stream: &Stream) -> Option<usize> {
+        self.streams.iter().position(|(lane, _)| ptr::eq(*lane, stream.0.lane))
+    }
+
+    /// Runs `change` on this thread's capture, which `stream` must be a branch of, and tells it which.
+    fn of<R>(stream: &Stream, change: impl FnOnce(&mut Self, usize) -> R) -> Result<R> {
+        let outcome = with_recording(|recording| {
+            let recording = recording.as_mut().ok_or_else(no_recording)?;
+            let branch = recording.branch_of(stream).ok_or_else(|| {
+                error!(
+                    NotCapturable,
+                    "another stream was used inside a capture; `fork` it from the one being \
+                     captured, or use it from another thread"
+                )
+            })?;
+            Ok(change(recording, branch))
         });
         outcome.unwrap_or_else(|| Err(no_recording()))
     }
@@ -217,7 +238,7 @@ impl Recording {
         };
         // An inherited block may be of any size: a graph of a small batch must fit into the blocks
         // of a large one.
-        let (own, inherited) = match self.lane.context.allocator.is_exact() {
+        let (own, inherited) = match self.context.allocator.is_exact() {
             true => (bytes, bytes),
             false => (bytes.saturating_mul(2), usize::MAX),
         };
@@ -229,10 +250,28 @@ impl Recording {
 }
 
 impl Recorder {
-    /// Its context must be current.
-    fn new() -> Result<&'static Self> {
+    /// An idle one, or else a new one. `context` must be current.
+    fn take(context: &Context) -> Result<&'static Self> {
+        if let Some(spare) = context.locals.get::<IdleRecorders>().0.lock().pop() {
+            return Ok(spare);
+        }
         let stream = create_stream(0)?;
         Ok(Box::leak(Box::new(Self { stream, locals: Locals::default() })))
+    }
+
+    fn give_back(&'static self, context: &Context) {
+        context.locals.get::<IdleRecorders>().0.lock().push(self);
+    }
+
+    /// Puts its later work after what `earlier` has captured so far. That also draws an idle stream
+    /// into the capture. `context` must be theirs, and current.
+    fn follow(&self, earlier: &Self, context: &'static Context) -> Result<()> {
+        let event = Event::untimed(Device(context))?;
+        // SAFETY: hidden streams are never destroyed, and their context is current.
+        unsafe {
+            event.record_on(earlier.stream.0)?;
+            event.make_stream_wait(self.stream.0)
+        }
     }
 
     /// Whether the driver says that it is not capturing. Its context must be current.
@@ -248,40 +287,72 @@ fn no_recording() -> Error {
     error!(NotCapturable, "the capture has ended; start another")
 }
 
-/// Notes what captured work touches, and returns the stream to queue it on.
+/// Notes what captured work touches, orders it after the other branches' conflicting work, and
+/// returns the stream to queue it on. The context must be current.
 pub(crate) fn redirect<'a>(
     stream: &Stream,
     usages: impl Iterator<Item = Usage<'a>>,
 ) -> Result<CUstream> {
-    Recording::of(stream, |recording| {
+    Recording::of(stream, |recording, branch| {
+        let (_, recorder) = recording.streams[branch];
         for Usage { resource, writes, .. } in usages {
             recording.touch(resource, writes, || Hold::Direct(resource.clone()));
+            if recording.streams.len() > 1 {
+                let fence =
+                    |other: usize| recorder.follow(recording.streams[other].1, recording.context);
+                recording.branches.order(branch, Arc::as_ptr(resource), writes, fence)?;
+            }
         }
-        recording.recorder.stream.0
-    })
+        Ok(recorder.stream.0)
+    })?
+}
+
+/// Makes `branch`, which is of the same device, part of the capture of `stream` unless it is already.
+pub(crate) fn fork(stream: &Stream, branch: &Stream) -> Result<()> {
+    Recording::of(stream, |recording, parent| {
+        if recording.branch_of(branch).is_none() {
+            let context = recording.context;
+            let _current = context.enter()?;
+            let recorder = Recorder::take(context)?;
+            // After a failure it may be in the capture, so it is not given back.
+            recorder.follow(recording.streams[parent].1, context)?;
+            recording.streams.push((branch.0.lane, recorder));
+        }
+        Ok(())
+    })?
+}
+
+/// The escort of the capture of `stream`. It is made at first use, and a graph has only one.
+pub(crate) fn escort<T: Escort + Default>(stream: &Stream) -> Result<Arc<T>> {
+    let escort: Arc<dyn Any + Send + Sync> = Recording::of(stream, |recording, _| {
+        recording.escort.get_or_insert_with(|| Arc::<T>::default()).clone()
+    })?;
+    let mixed =
+        |_| error!(NotCapturable, "two libraries need this graph's replays; capture them apart");
+    escort.downcast().map_err(mixed)
 }
 
 /// Whether this thread is capturing `stream`.
 pub(crate) fn is_of(stream: &Stream) -> bool {
-    let is_its = |open: &Recording| ptr::eq(open.lane, stream.0.lane);
+    let is_its = |open: &Recording| open.branch_of(stream).is_some();
     with_recording(|open| open.as_ref().is_some_and(is_its)).unwrap_or(false)
 }
 
 /// Whether this thread is capturing `stream`, and none of the work so far writes `resource`.
 pub(crate) fn has_not_written(stream: &Stream, resource: &Arc<Resource>) -> bool {
-    let is_unwritten = |recording: &mut Recording| {
+    let is_unwritten = |recording: &mut Recording, _| {
         recording.touched.get(&Arc::as_ptr(resource)).is_none_or(|(_, writes)| !writes)
     };
     Mode::current() == Mode::Capturing && Recording::of(stream, is_unwritten).unwrap_or(false)
 }
 
 pub(crate) fn locals(stream: &Stream) -> Result<&'static Locals> {
-    Recording::of(stream, |recording| &recording.recorder.locals)
+    Recording::of(stream, |recording, branch| &recording.streams[branch].1.locals)
 }
 
 /// Lets the capture of `stream` reuse the temporaries among `touched`, which are of its device.
 pub(crate) fn inherit(stream: &Stream, touched: &Touched) -> Result<()> {
-    Recording::of(stream, |recording| {
+    Recording::of(stream, |recording, _| {
         for (hold, _) in touched {
             if let Hold::Temporary(temporary) = hold
                 && recording.offered.insert(Arc::as_ptr(temporary))
@@ -293,19 +364,19 @@ pub(crate) fn inherit(stream: &Stream, touched: &Touched) -> Result<()> {
 }
 
 /// Allocates `bytes` inside a capture. It reuses a block that only graphs still hold, or else calls
-/// `allocate`. Reuse is safe because a graph's work runs in sequence, so the block's earlier use
-/// ends before the later one starts. Graphs that share a block all write it, so their replays are
-/// ordered too.
+/// `allocate`. Reuse is safe because the block stays one resource: a branch's work runs in
+/// sequence, and another branch's is fenced. Graphs that share a block all write it, so their
+/// replays are ordered too.
 pub(crate) fn reuse_or_allocate(
     stream: &Stream,
     bytes: usize,
     allocate: impl FnOnce() -> Result<(Arc<Resource>, CUdeviceptr)>,
 ) -> Result<(Arc<Resource>, CUdeviceptr)> {
-    if let Some(spare) = Recording::of(stream, |recording| recording.reuse(bytes))? {
+    if let Some(spare) = Recording::of(stream, |recording, _| recording.reuse(bytes))? {
         return Ok(spare);
     }
     let (resource, address) = allocate()?;
-    Recording::of(stream, |recording| {
+    Recording::of(stream, |recording, _| {
         let temporary = Temporary::new(resource.clone(), address, bytes);
         recording.own.lend(bytes, temporary.clone());
         recording.touch(&resource, true, || Hold::Temporary(temporary));

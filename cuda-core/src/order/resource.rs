@@ -47,6 +47,11 @@ impl Resource {
         self.is_memory
     }
 
+    /// Whether it is memory that the allocator gave.
+    pub(crate) fn is_block(&self) -> bool {
+        matches!(self.release, Release::Block(_))
+    }
+
     pub(crate) fn device(&self) -> Device {
         Device(self.tracker.context)
     }

@@ -4,6 +4,7 @@
 mod allocator;
 mod arguments;
 mod awaiting;
+mod branches;
 mod exchange;
 mod foreign;
 mod graphs;

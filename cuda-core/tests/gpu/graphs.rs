@@ -1,4 +1,4 @@
-//! Graphs that share their temporaries.
+//! Graphs that share their temporaries, and graphs with branches.
 
 use cutwater_core::Graph;
 use cutwater_testing::Outcome;
@@ -34,5 +34,27 @@ pub(crate) fn graphs_that_share_temporaries_keep_their_results_apart() -> Outcom
     stream.zero(&mut sums[1])?;
     stream.replay(&graphs[0])?;
     assert_same(&stream.download(&sums[1])?, &[21; LEN], "the second graph alone");
+    Ok(())
+}
+
+pub(crate) fn branches_wait_for_each_others_slow_work() -> Outcome {
+    let gpu = private_context()?;
+    let (slow_add, stream, side) = (SlowAdd::new(&gpu)?, gpu.stream()?, gpu.stream()?);
+    let (mut input, mut sum) = (stream.zeros(LEN)?, stream.zeros(LEN)?);
+    let (graph, ()) = stream.capture(|| {
+        stream.fork(&side)?;
+        let mut hidden = stream.alloc(LEN)?;
+        slow_add.run(&stream, SLOW, &input, 1, &mut hidden)?;
+        slow_add.run(&side, SLOW, &hidden, 10, &mut input)?;
+        drop(hidden);
+        // This takes the block of `hidden`, which the branch may still be reading.
+        let zeroes = stream.zeros(LEN)?;
+        slow_add.run(&stream, 0, &zeroes, 0, &mut sum)?;
+        slow_add.run(&side, SLOW, &input, 100, &mut sum)
+    })?;
+    for expected in [111, 122, 133] {
+        stream.replay(&graph)?;
+        assert_same(&stream.download(&sum)?, &[expected; LEN], "the branch's last work");
+    }
     Ok(())
 }

@@ -53,6 +53,7 @@ fn main() -> ExitCode {
         awaiting::a_stream_and_an_event_are_awaited,
         awaiting::a_download_gives_the_values_of_its_place_in_the_stream,
         graphs::graphs_that_share_temporaries_keep_their_results_apart,
+        graphs::branches_wait_for_each_others_slow_work,
         growable::it_keeps_its_values_address_and_graphs_as_it_grows,
         growable::each_kind_of_work_crosses_its_chunks,
         growable::growing_and_dropping_spoil_no_capture,
