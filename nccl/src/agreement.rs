@@ -21,7 +21,7 @@ pub(crate) struct Notes {
     pub(crate) by_peer: BTreeMap<usize, Note>,
 }
 
-fn note(text: &str) -> Note {
+pub(crate) fn note(text: &str) -> Note {
     // FNV-1a, which unlike the standard hasher is the same in every build.
     let (basis, prime) = (0x6c62_272e_07bb_0142_62b8_2175_6295_c58d_u128, (1 << 88) + 0x13b);
     let digest =
@@ -35,7 +35,10 @@ pub(crate) fn describe(note: &[u8]) -> String {
 }
 
 impl Notes {
-    pub(crate) fn of(rank: usize, steps: &[Step]) -> Self {
+    /// The notes of a group that runs now, or that goes into the graph with this number.
+    pub(crate) fn of(rank: usize, steps: &[Step], graph: Option<u64>) -> Self {
+        let place = graph.map_or(String::new(), |number| format!("in graph {number}, "));
+        let note = |parts: &[String]| note(&format!("{place}{}", parts.join(", ")));
         let mut collectives = Vec::new();
         // The messages with each peer: those from the lower rank, and those from the higher.
         let mut messages = BTreeMap::<usize, [Vec<String>; 2]>::new();
@@ -52,10 +55,10 @@ impl Notes {
             let message = format!("{} × {} from rank {from} to {to}", step.len(), step.dtype);
             messages.entry(peer).or_default()[way].push(message);
         }
-        let common = (!collectives.is_empty()).then(|| note(&collectives.join(", ")));
+        let common = (!collectives.is_empty()).then(|| note(&collectives));
         let by_peer = messages.into_iter().filter_map(|(peer, ways)| {
             // A rank's messages to itself get a note only if they do not match each other.
-            (peer != rank || ways[0] != ways[1]).then(|| (peer, note(&ways.concat().join(", "))))
+            (peer != rank || ways[0] != ways[1]).then(|| (peer, note(&ways.concat())))
         });
         Self { common, by_peer: by_peer.collect() }
     }
@@ -71,7 +74,7 @@ mod tests {
     fn notes(rank: usize, steps: &[(Kind, DType, usize)]) -> Notes {
         let steps: Vec<_> =
             steps.iter().map(|&(kind, dtype, len)| step(kind, dtype, [len; 2])).collect();
-        Notes::of(rank, &steps)
+        Notes::of(rank, &steps, None)
     }
 
     #[test]
@@ -85,6 +88,16 @@ mod tests {
             assert_ne!(common(0, sum), common(1, other));
         }
         assert!(describe(&common(0, sum)).starts_with("all-gather parts of 9 × f32, all-gather"));
+    }
+
+    #[test]
+    fn a_group_agrees_only_within_one_graph() {
+        let steps = [Kind::AllGather, Kind::Send(1)].map(|kind| step(kind, F32, [5; 2]));
+        let [now, first, second] =
+            [None, Some(0), Some(1)].map(|graph| Notes::of(0, &steps, graph));
+        for other in [now, second] {
+            assert!(first.common != other.common && first.by_peer != other.by_peer);
+        }
     }
 
     #[test]

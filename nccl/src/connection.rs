@@ -5,7 +5,11 @@ use std::{
     env,
     mem::offset_of,
     ptr,
-    sync::{Mutex, OnceLock, mpsc},
+    sync::{
+        Mutex, MutexGuard, OnceLock, TryLockError,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -29,14 +33,23 @@ use crate::{
 const SPIN: Duration = Duration::from_millis(2);
 /// How long an abort is waited for, where nothing depends on its end. NCCL's own can hang.
 const ABORT_GRACE: Duration = Duration::from_secs(10);
+/// How long something is waited for that normally takes no time, but may never end.
+const MOMENT: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(crate) struct Connection {
     pub(crate) device: Device,
-    pub(crate) timeout: Duration,
+    timeout: Mutex<Duration>,
     /// `None` once it has been aborted. The lock is held throughout any use.
     raw: Mutex<Option<Handle<sys::ncclComm>>>,
     failure: OnceLock<Error>,
+    /// Whether an operation has been captured. NCCL's abort then stops the work, but returns only
+    /// once the graphs have been destroyed.
+    has_graphs: AtomicBool,
+    /// Tells of the end of such an abort.
+    aborting: Mutex<Option<mpsc::Receiver<Result<()>>>>,
+    /// Held while a graph is launched.
+    launching: Mutex<()>,
 }
 
 impl Connection {
@@ -77,7 +90,15 @@ impl Connection {
             call!(ncclCommInitRankConfig(&mut raw, ranks, id.raw(), rank, &mut config))
         })?;
         let raw = Mutex::new(Some(Handle(raw)));
-        let connection = Self { device: *device, timeout, raw, failure: OnceLock::new() };
+        let connection = Self {
+            device: *device,
+            timeout: Mutex::new(timeout),
+            raw,
+            failure: OnceLock::new(),
+            has_graphs: AtomicBool::new(false),
+            aborting: Mutex::default(),
+            launching: Mutex::default(),
+        };
         connection.using(None, |raw| connection.settle(raw, "joining"))?;
         Ok(connection)
     }
@@ -87,9 +108,40 @@ impl Connection {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
+    pub(crate) fn timeout(&self) -> Duration {
+        *lock(&self.timeout)
+    }
+
+    pub(crate) fn set_timeout(&self, timeout: Duration) {
+        *lock(&self.timeout) = timeout;
+    }
+
+    /// Call this before an operation is captured.
+    pub(crate) fn note_graph(&self) {
+        self.has_graphs.store(true, Ordering::SeqCst);
+    }
+
+    /// Fails after an abort, and otherwise delays one while a graph is launched. An abort frees
+    /// what the graph's kernels use, as soon as the work that it finds has ended.
+    pub(crate) fn hold_off_abort(&self) -> Result<MutexGuard<'_, ()>> {
+        let hold = lock(&self.launching);
+        self.failure().map(|()| hold)
+    }
+
+    /// The wait is limited, because a launch can block behind the very work that is to be aborted.
+    fn wait_for_launch(&self) {
+        let start = Instant::now();
+        while matches!(self.launching.try_lock(), Err(TryLockError::WouldBlock))
+            && start.elapsed() < MOMENT
+        {
+            thread::sleep(SPIN);
+        }
+    }
+
     /// Runs `work` with the live communicator, and aborts that if it fails. Work that can leave a
     /// call in progress gives no `grace`: NCCL may keep that call in this thread's storage and be
-    /// about to use its memory, so the abort runs here and to its end.
+    /// about to use its memory, so the abort runs here and to its end. With graphs that end may
+    /// never come, and the abort is only given the time to stop the call.
     fn using(
         &self,
         grace: Option<Duration>,
@@ -102,6 +154,15 @@ impl Connection {
         // First, so that whoever wakes from the abort knows of it.
         let _ = self.failure.set(error);
         drop(slot);
+        let has_graphs = self.has_graphs.load(Ordering::SeqCst);
+        let grace = match has_graphs {
+            true if matches!(state(raw.0, "aborting"), Ok(Status::ncclInProgress)) => {
+                Some(ABORT_GRACE)
+            }
+            true => Some(MOMENT),
+            false => grace,
+        };
+        self.wait_for_launch();
         let (device, (finished, end)) = (self.device, mpsc::channel());
         let abort = move || {
             let raw = raw;
@@ -110,7 +171,11 @@ impl Connection {
                 .send(internal::in_context(&device, || unsafe { call!(ncclCommAbort(raw.0)) }));
         };
         match grace.map(|grace| (grace, thread::Builder::new().spawn(abort.clone()))) {
-            Some((grace, Ok(_))) => drop(end.recv_timeout(grace)),
+            Some((grace, Ok(_))) => {
+                if end.recv_timeout(grace).is_err() && has_graphs {
+                    *lock(&self.aborting) = Some(end);
+                }
+            }
             _ => abort(),
         }
         self.failure()
@@ -131,7 +196,7 @@ impl Connection {
         let start = Instant::now();
         while state(raw, what)? == Status::ncclInProgress {
             match start.elapsed() {
-                waited if waited > self.timeout => return Err(self.timed_out(what)),
+                waited if waited > self.timeout() => return Err(self.timed_out(what)),
                 waited if waited > SPIN => thread::sleep(SPIN / 4),
                 _ => thread::yield_now(),
             }
@@ -146,7 +211,7 @@ impl Connection {
             CommunicatorLost,
             "{what} took more than {:?}: a rank has died, is late, or is doing something else; make \
              a new communicator, with a longer timeout if it is only late",
-            self.timeout
+            self.timeout()
         )
     }
 
@@ -177,6 +242,8 @@ fn state(raw: ncclComm_t, what: &str) -> Result<Status> {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        // The graphs are gone, so the abort can now free the communicator's memory.
+        drop(lock(&self.aborting).take().map(|end| end.recv_timeout(ABORT_GRACE)));
         // What this rank has sent may still be on its way, which an abort would cut off.
         let flushed = self.using(None, |raw| {
             // SAFETY: the communicator is live.

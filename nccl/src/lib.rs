@@ -21,7 +21,9 @@
 mod agreement;
 mod communicator;
 mod connection;
+mod graph;
 mod id;
+mod member;
 mod operation;
 mod peer_access;
 mod status;

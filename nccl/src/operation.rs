@@ -35,6 +35,7 @@ pub(crate) enum Kind {
     AllReduce(Reduction),
     AllGather,
     ReduceScatter(Reduction),
+    Reduce(Reduction, usize),
     Broadcast(usize),
     Send(usize),
     Receive(usize),
@@ -54,7 +55,7 @@ pub(crate) struct Step {
 #[derive(Debug)]
 #[must_use = "an operation does nothing until it is run"]
 pub struct Operation<'a> {
-    pub(crate) step: Step,
+    step: Step,
     pub(crate) accesses: [Option<Access<'a>>; 2],
     held: DType,
 }
@@ -95,6 +96,41 @@ impl<'a> Operation<'a> {
         Self::new(Kind::ReduceScatter(reduction), Some(whole), Some(part))
     }
 
+    /// [`all_gather`](Self::all_gather) of the part that lies at this rank's place in `whole`.
+    pub fn all_gather_in_place<T: Scalar>(whole: &'a mut Slice<T>) -> Self {
+        Self::new(Kind::AllGather, None, Some(whole))
+    }
+
+    /// [`reduce_scatter`](Self::reduce_scatter) into the part that lies at this rank's place in
+    /// `whole`. The other parts keep their values.
+    pub fn reduce_scatter_in_place<T: Scalar>(
+        whole: &'a mut Slice<T>,
+        reduction: Reduction,
+    ) -> Self {
+        Self::new(Kind::ReduceScatter(reduction), None, Some(whole))
+    }
+
+    /// Reduces all ranks' `source` into the `target` of `root`. The others need no target, and one
+    /// that they give keeps its values.
+    #[doc(alias = "ncclReduce")]
+    pub fn reduce<T: Scalar>(
+        source: &'a Slice<T>,
+        target: Option<&'a mut Slice<T>>,
+        reduction: Reduction,
+        root: usize,
+    ) -> Self {
+        Self::new(Kind::Reduce(reduction, root), Some(source), target)
+    }
+
+    /// [`reduce`](Self::reduce) into the `memory` of `root`. That of the others keeps its values.
+    pub fn reduce_in_place<T: Scalar>(
+        memory: &'a mut Slice<T>,
+        reduction: Reduction,
+        root: usize,
+    ) -> Self {
+        Self::new(Kind::Reduce(reduction, root), None, Some(memory))
+    }
+
     /// Gives every rank the elements of `root`.
     #[doc(alias = "ncclBroadcast")]
     pub fn broadcast<T: Scalar>(memory: &'a mut Slice<T>, root: usize) -> Self {
@@ -118,8 +154,12 @@ impl<'a> Operation<'a> {
         Self { step: Step { dtype, ..self.step }, ..self }
     }
 
-    /// All that one rank can check alone.
-    pub(crate) fn check(&self, ranks: usize) -> Result<()> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.step.len() == 0
+    }
+
+    /// What `rank` has to issue, after all that one rank can check alone.
+    pub(crate) fn step(&self, rank: usize, ranks: usize) -> Result<Step> {
         let Step { dtype, source, target, .. } = self.step;
         let is_whole = |(address, bytes): (CUdeviceptr, usize)| {
             (address as usize | bytes).is_multiple_of(dtype.size())
@@ -134,7 +174,18 @@ impl<'a> Operation<'a> {
                 target.0
             ));
         }
-        self.step.check(ranks)
+        let step = match (self.step.kind, &self.accesses) {
+            (_, [None, _]) => self.step.in_place(rank, ranks),
+            (Kind::Reduce(_, root), [_, None]) if root == rank => {
+                return Err(error!(
+                    InvalidArgument,
+                    "cannot {}, since that rank gave no target; give one, or reduce in place",
+                    self.step
+                ));
+            }
+            _ => self.step,
+        };
+        step.check(ranks).map(|()| step)
     }
 }
 
@@ -144,15 +195,33 @@ impl Step {
         self.source.1.min(self.target.1) / self.dtype.size()
     }
 
+    /// Narrows the part of a step that has one slice for both part and whole.
+    fn in_place(self, rank: usize, ranks: usize) -> Self {
+        let bytes = self.len() / ranks * self.dtype.size();
+        let part = (self.target.0 + (rank * bytes) as u64, bytes);
+        match self.kind {
+            Kind::AllGather => Self { source: part, ..self },
+            Kind::ReduceScatter(_) => Self { target: part, ..self },
+            _ => self,
+        }
+    }
+
     fn check(&self, ranks: usize) -> Result<()> {
         let [part, whole] = match self.kind {
-            Kind::Broadcast(rank) | Kind::Send(rank) | Kind::Receive(rank) if rank >= ranks => {
+            Kind::Reduce(_, rank) | Kind::Broadcast(rank) | Kind::Send(rank) | Kind::Receive(rank) if rank >= ranks => {
                 return Err(error!(
                     InvalidArgument,
                     "cannot {self}, with {ranks} ranks; count them from 0"
                 ));
             }
-            Kind::AllReduce(_) => return self.number_type().map(drop),
+            Kind::Reduce(..) if self.source.1 != self.target.1 => {
+                let [source, target] = [self.source.1, self.target.1].map(|bytes| bytes / self.dtype.size());
+                return Err(error!(
+                    InvalidArgument,
+                    "cannot reduce {source} elements into {target}; give the target the source's length"
+                ));
+            }
+            Kind::AllReduce(_) | Kind::Reduce(..) => return self.number_type().map(drop),
             Kind::AllGather => [self.source.1, self.target.1],
             Kind::ReduceScatter(_) => self.number_type().map(|_| [self.target.1, self.source.1])?,
             _ => return Ok(()),
@@ -223,6 +292,20 @@ impl Step {
                     comm,
                     stream
                 )),
+                // Only the root's target is used, so the source may stand for another rank's.
+                Kind::Reduce(how, root) => {
+                    let (number, root) = (self.number_type()?, root as i32);
+                    call!(ncclReduce(
+                        source,
+                        target,
+                        len,
+                        number,
+                        operator(how),
+                        root,
+                        comm,
+                        stream
+                    ))
+                }
                 Kind::AllGather => call!(ncclAllGather(source, target, bytes, byte, comm, stream)),
                 Kind::Broadcast(root) => {
                     call!(ncclBroadcast(source, target, bytes, byte, root as i32, comm, stream))
@@ -243,6 +326,7 @@ impl fmt::Display for Step {
             Kind::AllReduce(how) => write!(f, "all-reduce {elements} by {how:?}"),
             Kind::AllGather => write!(f, "all-gather parts of {elements}"),
             Kind::ReduceScatter(how) => write!(f, "reduce-scatter parts of {elements} by {how:?}"),
+            Kind::Reduce(how, root) => write!(f, "reduce {elements} by {how:?} to rank {root}"),
             Kind::Broadcast(root) => write!(f, "broadcast {elements} from rank {root}"),
             Kind::Send(to) => write!(f, "send {elements} to rank {to}"),
             Kind::Receive(from) => write!(f, "receive {elements} from rank {from}"),
@@ -252,13 +336,50 @@ impl fmt::Display for Step {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use cutwater_core::ErrorKind::*;
+    use cutwater_core::{Device, ErrorKind::*};
+    use cutwater_fake_driver::{FakeGpu, Model};
     use cutwater_testing::assert_refused;
 
     use super::*;
 
     pub(crate) fn step(kind: Kind, dtype: DType, [read, written]: [usize; 2]) -> Step {
         Step { kind, dtype, source: (0, read * dtype.size()), target: (0, written * dtype.size()) }
+    }
+
+    #[test]
+    fn a_part_in_place_lies_at_its_ranks_place() -> Result<()> {
+        let fake = FakeGpu::new(Model::default());
+        let mut whole = Device::new(fake.ordinal)?.stream()?.alloc::<f32>(15)?;
+        let (all, last) = ((whole.as_raw(), 60), (whole.as_raw() + 40, 20));
+        let gather = Operation::all_gather_in_place(&mut whole).step(2, 3)?;
+        assert_eq!([gather.source, gather.target], [last, all]);
+        let mut bytes = whole.cast_mut::<u8>()?;
+        let scatter =
+            Operation::reduce_scatter_in_place(&mut bytes, Reduction::Sum).dtype(DType::F32);
+        assert_eq!(scatter.step(2, 3).map(|step| [step.source, step.target])?, [all, last]);
+        // 60 bytes divide by 4, but 15 elements do not.
+        for ranks in [4, 16] {
+            assert_refused(
+                scatter.step(1, ranks),
+                InvalidArgument,
+                &["has 15", "one part for each"],
+            );
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn only_the_root_of_a_reduction_needs_a_target() -> Result<()> {
+        let fake = FakeGpu::new(Model::default());
+        let stream = Device::new(fake.ordinal)?.stream()?;
+        let (source, mut short) = (stream.alloc::<f32>(5)?, stream.alloc::<f32>(4)?);
+        let reduce =
+            |target, root| Operation::reduce(&source, target, Reduction::Sum, root).step(0, 2);
+        reduce(None, 1)?;
+        assert_refused(reduce(None, 0), InvalidArgument, &["to rank 0", "no target"]);
+        assert_refused(reduce(None, 2), InvalidArgument, &["to rank 2", "2 ranks"]);
+        assert_refused(reduce(Some(&mut short), 0), InvalidArgument, &["5 elements into 4"]);
+        Ok(())
     }
 
     #[test]

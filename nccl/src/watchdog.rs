@@ -17,12 +17,9 @@ use crate::connection::Connection;
 /// How often it looks while there is work. It sleeps while there is none.
 const INTERVAL: Duration = Duration::from_millis(50);
 
-/// After an abort each queued kernel takes up to a tenth of a second to give up, so their number is bounded.
-const MOST_PENDING: usize = 16;
-
 #[derive(Debug, Default)]
 struct State {
-    /// The end of each unfinished group, the oldest first.
+    /// The end of each unfinished group or replay, the oldest first.
     pending: VecDeque<Arc<Event>>,
     is_ending: bool,
 }
@@ -55,10 +52,10 @@ impl Watchdog {
         }
     }
 
-    /// Waits until few enough groups are unfinished.
-    pub(crate) fn make_room(&self) -> Result<()> {
+    /// Waits until fewer than `most` of the watched ends are unfinished.
+    pub(crate) fn make_room(&self, most: usize) -> Result<()> {
         let state = lock(&self.shared.0);
-        let blocking = state.pending.iter().nth_back(MOST_PENDING - 1).cloned();
+        let blocking = state.pending.iter().nth_back(most - 1).cloned();
         drop(state);
         blocking.map_or(Ok(()), |end| end.synchronize())
     }
@@ -82,7 +79,7 @@ fn watch(connection: &Connection, state: &Mutex<State>, change: &Condvar) -> Res
         let start = Instant::now();
         while !oldest.is_complete()? {
             connection.poll()?;
-            if start.elapsed() > connection.timeout {
+            if start.elapsed() > connection.timeout() {
                 return Err(connection.timed_out("an operation"));
             }
             drop(change.wait_timeout(lock(state), INTERVAL));

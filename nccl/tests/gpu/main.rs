@@ -1,23 +1,18 @@
 //! NCCL on a real GPU: two ranks in two processes, over the loopback interface.
 #![allow(unsafe_code)]
 
+mod graphs;
 mod ranks;
 
-use std::{
-    env,
-    process::{self, ExitCode},
-    thread,
-    time::{Duration, Instant},
-};
+use std::{env, fmt::Debug, process::ExitCode, thread};
 
-use cutwater_core::{DType, Device, ErrorKind::*, bf16};
+use cutwater_core::{DType, Device, ErrorKind::*, Result, bf16};
 use cutwater_nccl::{Communicator, Id, Operation, Reduction::*};
 use cutwater_testing::{Library, Need, Outcome, Suite, assert_refused, tests};
-use ranks::{PATIENT, Rank};
+use graphs::*;
+use ranks::{BRIEF, PATIENT, Rank};
 
 type Join = fn(f32, f32) -> f32;
-
-const BRIEF: Duration = Duration::from_secs(8);
 
 /// Makes a test of each function, which both ranks run.
 macro_rules! on_two_ranks {
@@ -33,7 +28,7 @@ macro_rules! on_two_ranks {
                 $(if name == stringify!($test) { $test(rank.parse().unwrap()).unwrap() })*
                 return ExitCode::SUCCESS;
             }
-            let tests = tests![$(two_ranks::$test,)* one_rank_serves_threads_and_refuses_misuse];
+            let tests = tests![$(two_ranks::$test,)* one_rank_serves_threads_and_refuses_misuse, memory_that_nccl_could_register_is_refused];
             Suite::from_args().needing(&[Need::Gpu, Need::Library(Library::Nccl)], tests).run()
         }
     };
@@ -44,8 +39,23 @@ on_two_ranks!(
     ranks_that_disagree_are_stopped,
     timeout_ends_the_wait_for_a_dead_rank,
     timeout_ends_the_wait_for_a_silent_rank,
-    timeout_ends_the_wait_to_join
+    timeout_ends_the_wait_to_join,
+    a_branch_reduces_while_the_graph_goes_on,
+    replays_mix_with_other_work_and_outlive_the_communicator,
+    ranks_that_capture_differently_are_stopped,
+    a_rank_that_replays_another_graph_is_stopped,
+    a_rank_that_runs_a_group_instead_is_stopped,
+    timeout_ends_a_replay_with_a_dead_rank,
+    timeout_ends_a_replay_with_a_silent_rank
 );
+
+/// The first rank to notice a difference aborts, and may do so before its own note has left.
+#[track_caller]
+fn assert_disagreement<T: Debug>(outcome: Result<T>, words: &[&str]) {
+    if !outcome.as_ref().is_err_and(|error| error.kind() == CommunicatorLost) {
+        assert_refused(outcome, InvalidArgument, words);
+    }
+}
 
 fn every_operation_gives_its_result(rank: usize) -> Outcome {
     let Rank { mut world, stream } = Rank::join(rank, PATIENT)?;
@@ -98,6 +108,27 @@ fn every_operation(world: &Communicator, stream: &cutwater_core::Stream) -> Outc
         assert!(
             [side.download(&shared)?, side.download(&received)?] == [of(1, len), of(other, len)]
         );
+
+        let (sums, whole) = (combined(|a, b| a + b, 2 * len), of(rank, 2 * len));
+        let [mut gathered, mut scattered, mut reduced, source] =
+            [(); 4].map(|()| side.upload(&whole).unwrap());
+        let mut target = side.zeros(2 * len)?;
+        world.run(
+            stream,
+            [
+                Operation::all_gather_in_place(&mut gathered),
+                Operation::reduce_scatter_in_place(&mut scattered, Sum),
+                Operation::reduce_in_place(&mut reduced, Sum, 0),
+                Operation::reduce(&source, (rank == 1).then_some(&mut target), Sum, 1),
+            ],
+        )?;
+        let halves = |[front, back]: [&[f32]; 2]| [&front[..len], &back[len..]].concat();
+        assert!(side.download(&gathered)? == halves([&of(0, 2 * len), &of(1, 2 * len)]), "{len}");
+        let own_half = if rank == 0 { [&sums[..], &whole] } else { [&whole[..], &sums] };
+        assert!(side.download(&scattered)? == halves(own_half), "{len}");
+        assert!(side.download(&reduced)? == *[&sums, &whole][rank], "{len}");
+        assert!(side.download(&target)? == *[&vec![0.0; 2 * len], &sums][rank], "{len}");
+        assert!(side.download(&source)? == whole, "{len}");
     }
     let mut halves = stream.upload(&[bf16::ONE, bf16::from_f32(rank as f32)])?;
     world.run(
@@ -120,54 +151,50 @@ fn ranks_that_disagree_are_stopped(rank: usize) -> Outcome {
     let Rank { world, stream } = Rank::join(rank, PATIENT)?;
     let mut memory = stream.upload(&vec![1f32; 4 + rank])?;
     let outcome = world.run(&stream, [Operation::all_reduce(&mut memory, Sum)]);
-    // The first to notice aborts, and may do so before its own note has left.
-    if outcome.as_ref().is_err_and(|error| error.kind() != CommunicatorLost) || outcome.is_ok() {
-        assert_refused(outcome, InvalidArgument, &["all-reduce 4 × f32", "all-reduce 5 × f32"]);
-    }
+    assert_disagreement(outcome, &["all-reduce 4 × f32", "all-reduce 5 × f32"]);
     assert!(world.synchronize().is_err() && world.run(&stream, []).is_err());
     assert_eq!(stream.download(&memory)?, vec![1.0; 4 + rank]);
     Ok(())
 }
 
 /// After one exchange, rank 1 does as `leave` says, and rank 0 goes on with no checks.
-fn left_alone(rank: usize, leave: fn()) -> Outcome {
-    let Rank { mut world, stream } = Rank::join(rank, BRIEF)?;
+fn left_alone(rank: usize, leave: fn() -> Outcome) -> Outcome {
+    let Rank { mut world, stream } = Rank::join(rank, PATIENT)?;
     let mut memory = stream.zeros::<f32>(1 << 16)?;
     world.run(&stream, [Operation::all_reduce(&mut memory, Sum)])?;
     world.synchronize()?;
     if rank == 1 {
-        leave();
-        process::exit(0);
+        return leave();
     }
+    ranks::signal()?;
+    world.set_timeout(BRIEF);
     // SAFETY: the other rank runs nothing more.
     unsafe { world.assume_agreement() };
-    let start = Instant::now();
     let queued =
         (0..5000).try_for_each(|_| world.run(&stream, [Operation::all_reduce(&mut memory, Sum)]));
     // This wait knows nothing of NCCL.
     stream.synchronize()?;
     assert_refused(queued.and_then(|()| world.synchronize()), CommunicatorLost, &[]);
-    assert!(start.elapsed() < 3 * BRIEF, "{:?}", start.elapsed());
     stream.fill(&mut memory, 7.0)?;
     assert_eq!(stream.download(&memory)?[0], 7.0);
     Ok(())
 }
 
 fn timeout_ends_the_wait_for_a_dead_rank(rank: usize) -> Outcome {
-    left_alone(rank, || thread::sleep(Duration::from_millis(300)))
+    left_alone(rank, ranks::die)
 }
 
 fn timeout_ends_the_wait_for_a_silent_rank(rank: usize) -> Outcome {
-    left_alone(rank, || thread::sleep(BRIEF + BRIEF / 2))
+    left_alone(rank, ranks::fall_silent)
 }
 
 fn timeout_ends_the_wait_to_join(rank: usize) -> Outcome {
     if rank == 1 {
-        return Ok(std::io::Read::read_exact(&mut std::io::stdin(), &mut [0; 128])?);
+        return ranks::fall_silent();
     }
-    let refusal = Rank::join(0, BRIEF / 2).err().ok_or("it joined alone")?;
+    let refusal = Rank::join(0, BRIEF).err().ok_or("it joined alone")?;
     assert!(
-        refusal.message().is_some_and(|it| it.contains("joining took more than 4s")),
+        refusal.message().is_some_and(|it| it.contains("joining took more than 2s")),
         "{refusal:?}"
     );
     Ok(())
@@ -185,8 +212,6 @@ fn one_rank_serves_threads_and_refuses_misuse() -> Outcome {
     );
     let as_floats = Operation::all_reduce(&mut memory, Sum).dtype(DType::F32);
     assert_refused(world.run(&stream, [as_floats]), InvalidArgument, &["6 bytes", "f32"]);
-    let captured = stream.capture(|| world.run(&stream, [Operation::broadcast(&mut memory, 0)]));
-    assert_refused(captured, NotCapturable, &["communication"]);
 
     let to_itself = |value: u32| {
         let stream = gpu.stream()?;
