@@ -34,7 +34,7 @@ pub struct Gemm<'a> {
     alpha: f64,
     beta: Option<f64>,
     activation: Option<Activation>,
-    options: PlanOptions,
+    pub(crate) options: PlanOptions,
 }
 
 impl Default for Gemm<'_> {
@@ -112,12 +112,7 @@ impl<'a> Gemm<'a> {
 
     /// Queues the product into a new tensor, whose layout [`output`](Self::output) gives.
     pub fn eval(&self, stream: &Stream, a: &dyn AsTensor, b: &dyn AsTensor) -> Result<TensorBuf> {
-        if let (Some(beta), None) = (self.beta.filter(|&beta| beta != 0.0), self.inputs[RESIDUAL]) {
-            return Err(error!(
-                InvalidArgument,
-                "beta is {beta}, but a new output holds nothing to add; give a residual, or use `run`"
-            ));
-        }
+        self.check_nothing_is_kept()?;
         let (a, b) = (a.as_tensor(), b.as_tensor());
         let layout = self.output(a.layout(), b.layout())?;
         new_output(stream, layout, |output| self.run(stream, &a, &b, output))
@@ -131,7 +126,28 @@ impl<'a> Gemm<'a> {
         b: &Tensor<'_>,
         output: &mut TensorMut<'_>,
     ) -> Result<()> {
-        let Gemm { inputs, alpha, beta, activation, options } = Gemm::with(*self, A, a).with(B, b);
+        let (product, inputs, coefficients) = self.describe(a, b);
+        let call = Call { inputs: &inputs, outputs: &mut [output], coefficients };
+        planning::run(stream, product, self.options, call)
+    }
+
+    /// For a call that allocates its output.
+    pub(crate) fn check_nothing_is_kept(&self) -> Result<()> {
+        if let (Some(beta), None) = (self.beta.filter(|&beta| beta != 0.0), self.inputs[RESIDUAL]) {
+            return Err(error!(
+                InvalidArgument,
+                "beta is {beta}, but a new output holds nothing to add; give a residual, or use `run`"
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn describe<'t>(
+        &'t self,
+        a: &'t Tensor<'t>,
+        b: &'t Tensor<'t>,
+    ) -> (Product, [Option<&'t Tensor<'t>>; INPUTS], Coefficients) {
+        let Gemm { inputs, alpha, beta, activation, .. } = Gemm::with(*self, A, a).with(B, b);
         let beta = beta.unwrap_or(if inputs[RESIDUAL].is_some() { 1.0 } else { 0.0 });
         let is_integer = a.layout().dtype() == DType::I8;
         let product = Product {
@@ -139,8 +155,6 @@ impl<'a> Gemm<'a> {
             scales_integers: is_integer && (alpha != 1.0 || beta != 0.0 && beta != 1.0),
             activation,
         };
-        let coefficients = Coefficients { alpha, beta };
-        let call = Call { inputs: &inputs, outputs: &mut [output], coefficients };
-        planning::run(stream, product, options, call)
+        (product, inputs, Coefficients { alpha, beta })
     }
 }

@@ -34,6 +34,7 @@ mod problem;
 mod route;
 mod split;
 mod status;
+mod training;
 
 pub use cutwater_cublas_sys as sys;
 pub use gemm::Gemm;

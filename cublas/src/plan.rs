@@ -19,7 +19,7 @@ use crate::{
     few_rows::Thin,
     launch::Launch,
     matmul::{Algorithm, Matmul},
-    problem::{A, B, Dimension, Problem, Product, is_fp8},
+    problem::{Dimension, Problem, Product, is_fp8, terms_per_sum},
     route::{Addend, Fusion, Route, routes},
     split::{Split, middle},
 };
@@ -74,8 +74,7 @@ impl Operation for Product {
     }
 
     fn terms_per_sum(request: &Request<Self>, place: usize) -> usize {
-        let k = request.inputs[A].and_then(|a| a.layout.shape().last().copied());
-        k.filter(|_| [A, B].contains(&place)).unwrap_or(1)
+        terms_per_sum(&request.inputs, place)
     }
 
     unsafe fn run(
@@ -232,7 +231,7 @@ mod tests {
     use cutwater_planning::Operand;
 
     use super::*;
-    use crate::problem::{BIAS, INPUTS, tests::dense};
+    use crate::problem::{A, B, BIAS, INPUTS, tests::dense};
 
     /// Users' tuning results of format 1 have these names.
     #[test]

@@ -68,6 +68,12 @@ pub(crate) fn is_fp8(dtype: DType) -> bool {
     matches!(dtype, F8E4M3 | F8E5M2)
 }
 
+/// k for a factor, and 1 for any other input.
+pub(crate) fn terms_per_sum(inputs: &[Option<Operand>], place: usize) -> usize {
+    let k = inputs[A].and_then(|a| a.layout.shape().last().copied());
+    k.filter(|_| [A, B].contains(&place)).unwrap_or(1)
+}
+
 /// Splits a factor's shape into its batch axes, k, and its other size, m or n, which a vector
 /// lacks.
 fn split(layout: &Layout, k_first: bool) -> Option<(&[usize], usize, Option<usize>)> {

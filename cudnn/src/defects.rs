@@ -19,6 +19,8 @@ const fn before(minor: u32, patch: u32) -> Range<Version> {
 
 const SEEN_ON_HOPPER: &str = "seen on Hopper";
 const PLANNED: &str = "cuDNN's own ranking for that GPU";
+const SUPPORT_SURFACE: &str = "https://github.com/NVIDIA/cudnn-frontend/blob/main/include/cudnn_frontend/node/sdpa_support_surface.h";
+const FRONTEND_NODE: &str = "https://github.com/NVIDIA/cudnn-frontend/blob/main/include/cudnn_frontend/node/scaled_dot_product_flash_attention.h";
 const TRANSFORMER_ENGINE: &str = "https://github.com/NVIDIA/TransformerEngine/blob/main/transformer_engine/common/fused_attn/fused_attn.cpp";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,7 +140,7 @@ pub(crate) const ATTENTION: &[Defect<Problem, ForAttention>] = &[
         gpus: Platform::EVERY_GPU,
         condition: |_, _| true,
         workaround: ForAttention::NoNativeOperation,
-        source: "https://github.com/NVIDIA/cudnn-frontend/blob/main/include/cudnn_frontend/node/sdpa_support_surface.h",
+        source: SUPPORT_SURFACE,
     },
     Defect {
         symptom: "NVIDIA does not use it on sm_120",
@@ -163,6 +165,54 @@ pub(crate) const ATTENTION: &[Defect<Problem, ForAttention>] = &[
         condition: |problem, settings| is_backward(problem) && settings.repeatable,
         workaround: ForAttention::OwnKernel,
         source: TRANSFORMER_ENGINE,
+    },
+    Defect {
+        symptom: "no repeatable gradients with dropout or packed sequences on Blackwell",
+        versions: Platform::EVERY_VERSION,
+        gpus: 100..120,
+        condition: |problem, settings| {
+            is_backward(problem) && settings.repeatable && !problem.operation.is_plain()
+        },
+        workaround: ForAttention::OwnKernel,
+        source: SUPPORT_SURFACE,
+    },
+    Defect {
+        symptom: "no dropout with a causal mask and more keys than queries",
+        versions: Platform::EVERY_VERSION,
+        gpus: Platform::EVERY_GPU,
+        condition: |problem, _| {
+            let [.., queries, keys] = problem.score_shape();
+            problem.operation.dropout.is_some() && problem.is_masked && queries != keys
+        },
+        workaround: ForAttention::OwnKernel,
+        source: SUPPORT_SURFACE,
+    },
+    Defect {
+        symptom: "Ampere's kernels cannot keep their sums packed",
+        versions: Platform::EVERY_VERSION,
+        gpus: 80..90,
+        condition: |problem, _| problem.packing.is_some(),
+        workaround: ForAttention::OwnKernel,
+        source: FRONTEND_NODE,
+    },
+    Defect {
+        symptom: "sm_120 has Ampere's kernels, which cannot keep their sums packed",
+        versions: Platform::EVERY_VERSION,
+        gpus: 120..u32::MAX,
+        condition: |problem, _| problem.packing.is_some(),
+        workaround: ForAttention::OwnKernel,
+        source: FRONTEND_NODE,
+    },
+    Defect {
+        symptom: "wrong packed gradients for a width that is no multiple of 16",
+        versions: Platform::EVERY_VERSION,
+        gpus: Platform::EVERY_GPU,
+        condition: |problem, _| {
+            let is_odd = widths(problem).iter().any(|width| !width.is_multiple_of(16));
+            is_backward(problem) && problem.packing.is_some() && is_odd
+        },
+        workaround: ForAttention::OwnKernel,
+        source: FRONTEND_NODE,
     },
     Defect {
         symptom: "wrong gradients for unequal widths of 128 or more",
@@ -251,7 +301,7 @@ fn widths(problem: &Problem) -> [usize; 2] {
 }
 
 fn is_backward(problem: &Problem) -> bool {
-    problem.pass == Pass::Gradients
+    problem.operation.pass == Pass::Gradients
 }
 
 fn has_wide_gradients(problem: &Problem) -> bool {

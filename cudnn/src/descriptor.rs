@@ -44,6 +44,8 @@ macro_rules! values {
 values! {
     i64 => CUDNN_TYPE_INT64,
     f32 => CUDNN_TYPE_FLOAT,
+    f64 => CUDNN_TYPE_DOUBLE,
+    sys::cudnnRngDistribution_t => CUDNN_TYPE_RNG_DISTRIBUTION,
     Flag => CUDNN_TYPE_BOOLEAN,
     sys::cudnnBackendKnobType_t => CUDNN_TYPE_KNOB_TYPE,
     sys::cudnnPointwiseMode_t => CUDNN_TYPE_POINTWISE_MODE,

@@ -6,7 +6,7 @@ use cutwater_kernels::internal::{Slide, byte_len};
 use cutwater_planning::Settings;
 
 use crate::{
-    attention::problem::{Pass, Problem, QUERIES, VALUES},
+    attention::problem::{Pass, Problem, QUERIES, TILE, VALUES},
     convolution::geometry::{FILTER, Geometry, X, Y},
     limits::{MOST_BYTES, count},
 };
@@ -21,6 +21,8 @@ const MOST_STEP: usize = 8192;
 const MOST_PADDED: usize = i32::MAX as usize;
 /// The widest head that cuDNN's attention has been tried with.
 const MOST_WIDTH: usize = 256;
+/// The same with dropout or packed sequences, where the values must be as wide as the keys.
+const MOST_TRAINING_WIDTH: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -94,25 +96,32 @@ pub(crate) fn of_attention(problem: &Problem, settings: Settings) -> Verdict {
     let [batch, heads, queries, keys] = problem.score_shape();
     let widest = problem.width(QUERIES).max(problem.width(VALUES));
     // The gradients are summed in f32, with a copy of the keys' for each head.
-    let sums = match problem.pass {
-        Pass::Gradients => [batch, heads, queries.max(keys), widest]
-            .into_iter()
-            .fold(size_of::<f32>(), usize::saturating_mul),
+    let rows =
+        problem.packing.map_or([batch, queries.max(keys)], |packing| [1, packing.tokens + TILE]);
+    let sums = match problem.operation.pass {
+        Pass::Gradients => {
+            rows.into_iter().chain([heads, widest]).fold(size_of::<f32>(), usize::saturating_mul)
+        }
         _ => 0,
     };
     // Repeatable gradients may keep every score, in 16 bits. Those of a single head cannot be halved.
-    let keeps_scores = settings.repeatable && problem.pass == Pass::Gradients && batch * heads > 1;
+    let keeps_scores = settings.repeatable
+        && problem.operation.pass == Pass::Gradients
+        && (batch * heads > 1 || problem.packing.is_some());
     let scores = problem
         .score_shape()
         .into_iter()
         .fold(2 * usize::from(keeps_scores), usize::saturating_mul);
     let spans = problem.tensors.iter().map(|tensor| byte_len(tensor.layout()));
-    if widest > MOST_WIDTH {
+    let is_untried = !problem.operation.is_plain()
+        && (widest > MOST_TRAINING_WIDTH || problem.width(QUERIES) != problem.width(VALUES));
+    if widest > MOST_WIDTH || is_untried {
         Verdict::Outside
     } else if batch * heads > MOST_LAYERS
         || spans.chain([sums, scores]).any(|bytes| bytes > MOST_BYTES)
     {
-        Verdict::TooLarge
+        // Packed sequences are not halved.
+        if problem.packing.is_some() { Verdict::Outside } else { Verdict::TooLarge }
     } else {
         Verdict::Inside
     }

@@ -10,7 +10,7 @@ use crate::{
     sys::{
         cudnnBackendAttributeName_t as Name, cudnnBackendDescriptorType_t as Kind,
         cudnnDataType_t as Type, cudnnPointwiseMode_t as Function,
-        cudnnReduceTensorOp_t as Reduction,
+        cudnnReduceTensorOp_t as Reduction, cudnnRngDistribution_t as Distribution,
     },
 };
 
@@ -40,6 +40,8 @@ pub(crate) struct Node {
     descriptor: Arc<Descriptor>,
     /// Its shape and strides.
     pub(crate) layout: Layout,
+    /// If it holds packed sequences, the tensor of where each starts.
+    offsets: Option<Arc<Descriptor>>,
 }
 
 /// A number that the host passes at each run.
@@ -59,6 +61,16 @@ pub(crate) struct Graph {
 }
 
 fn node(id: i64, dtype: Type, layout: &Layout, flag: Option<Name>) -> Result<Node> {
+    packed_node(id, dtype, layout, flag, None)
+}
+
+fn packed_node(
+    id: i64,
+    dtype: Type,
+    layout: &Layout,
+    flag: Option<Name>,
+    offsets: Option<Arc<Descriptor>>,
+) -> Result<Node> {
     let descriptor = Descriptor::new(Kind::CUDNN_BACKEND_TENSOR_DESCRIPTOR)?
         .set(Name::CUDNN_ATTR_TENSOR_UNIQUE_ID, &[id])?
         .set(Name::CUDNN_ATTR_TENSOR_DATA_TYPE, &[dtype])?
@@ -68,7 +80,21 @@ fn node(id: i64, dtype: Type, layout: &Layout, flag: Option<Name>) -> Result<Nod
     let descriptor = flag
         .into_iter()
         .try_fold(descriptor, |descriptor, flag| descriptor.set(flag, &[Flag::YES]))?;
-    Ok(Node { descriptor: descriptor.into_part()?, layout: *layout })
+    let descriptor = offsets.iter().try_fold(descriptor, |descriptor, offsets| {
+        descriptor.set_part(Name::CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC, offsets)
+    })?;
+    Ok(Node { descriptor: descriptor.into_part()?, layout: *layout, offsets })
+}
+
+/// A dense vector of integers in GPU memory, which has the index `place` in the call.
+pub(crate) fn vector(place: usize, dtype: Type, len: usize) -> Result<Node> {
+    node(place as i64, dtype, &Layout::contiguous(DType::F32, &[len, 1, 1, 1])?, None)
+}
+
+/// As [`in_memory`], but each position on the first axis starts where `offsets` says, in elements.
+pub(crate) fn packed(place: usize, layout: &Layout, offsets: &Node) -> Result<Node> {
+    let offsets = Some(offsets.descriptor.clone());
+    packed_node(place as i64, data_type(layout.dtype())?, layout, None, offsets)
 }
 
 /// A tensor in GPU memory, which has the index `place` in the call. It is f32, f16 or bf16.
@@ -176,7 +202,13 @@ impl Graph {
         self.add(operation, tensors).map(|()| output)
     }
 
-    pub(crate) fn multiply(&mut self, left: &Node, right: &Node, output: Node) -> Result<Node> {
+    /// `sizes` may have vectors that give m, n and k for each position on the first axis.
+    pub(crate) fn multiply(
+        &mut self,
+        [left, right]: [&Node; 2],
+        output: Node,
+        sizes: [Option<&Node>; 3],
+    ) -> Result<Node> {
         let settings = Descriptor::new(Kind::CUDNN_BACKEND_MATMUL_DESCRIPTOR)?
             .set(Name::CUDNN_ATTR_MATMUL_COMP_TYPE, &[F32])?;
         let operation = Descriptor::new(Kind::CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)?
@@ -186,12 +218,44 @@ impl Graph {
             (Name::CUDNN_ATTR_OPERATION_MATMUL_BDESC, right),
             (Name::CUDNN_ATTR_OPERATION_MATMUL_CDESC, &output),
         ];
+        let names = [
+            Name::CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC,
+            Name::CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC,
+            Name::CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC,
+        ];
+        let sizes = names.into_iter().zip(sizes).filter_map(|(name, size)| Some((name, size?)));
+        self.add(operation, tensors.into_iter().chain(sizes)).map(|()| output)
+    }
+
+    /// Sets each element of `output` to 1 with this probability, and otherwise to 0.
+    pub(crate) fn bernoulli(
+        &mut self,
+        probability: f32,
+        [seed, offset]: [&Node; 2],
+        output: Node,
+    ) -> Result<Node> {
+        let settings = Descriptor::new(Kind::CUDNN_BACKEND_RNG_DESCRIPTOR)?
+            .set(
+                Name::CUDNN_ATTR_RNG_DISTRIBUTION,
+                &[Distribution::CUDNN_RNG_DISTRIBUTION_BERNOULLI],
+            )?
+            .set(Name::CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY, &[f64::from(probability)])?;
+        let operation = Descriptor::new(Kind::CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR)?
+            .set_part(Name::CUDNN_ATTR_OPERATION_RNG_DESC, &settings.into_part()?)?;
+        let tensors = [
+            (Name::CUDNN_ATTR_OPERATION_RNG_SEED, seed),
+            (Name::CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC, offset),
+            (Name::CUDNN_ATTR_OPERATION_RNG_YDESC, &output),
+        ];
         self.add(operation, tensors).map(|()| output)
     }
 
     /// A virtual tensor that is `input` with the last two of its four axes exchanged.
     pub(crate) fn transpose(&mut self, input: &Node, dtype: Type) -> Result<Node> {
-        let output = self.virtual_tensor(dtype, &input.layout.permute(&[0, 1, 3, 2])?)?;
+        let (layout, flag) =
+            (input.layout.permute(&[0, 1, 3, 2])?, Name::CUDNN_ATTR_TENSOR_IS_VIRTUAL);
+        let output =
+            packed_node(self.next_id(), dtype, &layout, Some(flag), input.offsets.clone())?;
         let tensors = [
             (Name::CUDNN_ATTR_OPERATION_RESHAPE_XDESC, input),
             (Name::CUDNN_ATTR_OPERATION_RESHAPE_YDESC, &output),

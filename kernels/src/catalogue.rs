@@ -3,13 +3,14 @@
 use cutwater_core::Result;
 
 use crate::{
-    add, attention, fallback, few_rows, gather, index_add, map, optimizer, packed, pad, pool,
-    random, reduce, rotary, rows, sample::Sample, sampling, scan, sort,
+    activation, add, attention, fallback, few_rows, gather, index_add, map, optimizer, packed, pad,
+    pool, random, reduce, rotary, rows, sample::Sample, sampling, scan, sequences, sort,
 };
 
 /// Every form of every kernel, for a GPU with or without thread block clusters.
 pub fn samples(has_clusters: bool) -> Result<Vec<Sample>> {
     let families = [
+        activation::samples::all(),
         vec![add::sample()],
         attention::samples::all(has_clusters)?,
         fallback::samples::all(),
@@ -27,6 +28,7 @@ pub fn samples(has_clusters: bool) -> Result<Vec<Sample>> {
         rows::samples::all(has_clusters)?,
         sampling::samples::all(),
         scan::samples::all()?,
+        sequences::samples::all(),
         sort::samples::all(),
     ];
     Ok(families.concat())

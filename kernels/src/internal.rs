@@ -6,6 +6,7 @@ use cutwater_core::Result;
 use cutwater_loader::Library;
 
 pub use crate::{
+    activation::apply_activation_gradient,
     add::sample as add_sample,
     attention::whole::{Bound, WholeAttention},
     catalogue::samples,
@@ -16,6 +17,7 @@ pub use crate::{
     pad::pad,
     random::draw::seed_and_offset,
     sample::Sample,
+    sequences::{BoundedSequences, Packing},
     tensor::{MOST_ELEMENTS, byte_len, check_dtype, check_float, check_shape, count, is_dense},
     window::{Slide, Window},
 };

@@ -18,6 +18,7 @@
 //! compiled at its first use, or read from the disk cache, and stays loaded. It needs NVRTC, but no
 //! CUDA headers. Sizes are arguments, so one kernel serves many.
 
+mod activation;
 mod add;
 mod attention;
 mod catalogue;
@@ -44,6 +45,7 @@ mod rows;
 mod sample;
 mod sampling;
 mod scan;
+mod sequences;
 mod sort;
 mod tensor;
 mod variant;

@@ -293,7 +293,7 @@ fn groups_may_pass_16_bits() -> Vec<Case> {
 /// In bf16, with the sizes of [`Attention::case`].
 fn attend(pass: attention::Pass, is_causal: bool, sizes: [usize; 7]) -> Case {
     let spread = Values::around(0.0, 2.0);
-    Attention { pass, is_causal, scale: None }.case(BF16, sizes, [spread, spread, Values::UNIT])
+    Attention::plain(pass, is_causal).case(BF16, sizes, [spread, spread, Values::UNIT])
 }
 
 fn heads_may_pass_16_bits() -> Vec<Case> {
@@ -307,8 +307,7 @@ fn heads_may_pass_16_bits() -> Vec<Case> {
 
 fn gradients_survive_low_scores() -> Vec<Case> {
     let case = |[queries, keys]: [usize; 2]| {
-        let attention =
-            Attention { pass: attention::Pass::Gradients, is_causal: false, scale: None };
+        let attention = Attention::plain(attention::Pass::Gradients, false);
         let values = attention.scoring(-100.0, 64);
         attention.case(BF16, [1, 2, 1, queries, keys, 64, 64], values)
     };

@@ -61,6 +61,13 @@ impl Expected {
         Self { value, slack: 0.0 }
     }
 
+    /// The sum in f32 of numbers that are themselves inexact.
+    pub fn sum_of(terms: impl Iterator<Item = Self>) -> Self {
+        let mut slack = 0.0;
+        let sum: Self = terms.inspect(|term| slack += term.slack).map(|term| term.value).collect();
+        Self { slack: sum.slack + slack, ..sum }
+    }
+
     /// With one more term.
     pub fn plus(self, term: f64) -> Self {
         Self { value: self.value + term, slack: self.slack + Self::F32_LOSS * term.abs() }
@@ -110,6 +117,20 @@ impl Expected {
         Self { value, slack: 1.13 * argument.slack + own * x.abs() }
     }
 
+    /// For a gradient that is rounded to `dtype`, and then taken back through a function that was
+    /// given `x`. With 16 bits the slope may come from an 11-bit `tanh`.
+    pub fn through(self, activation: Activation, x: f64, dtype: DType) -> Self {
+        let (slope, size) = activation_slope(activation, x);
+        let own = match (dtype.size(), activation) {
+            (2, Activation::GeluTanh) => 2f64.powi(-10) * (1.0 + x.abs().min(6.0).powi(2)),
+            (8, _) => 1e-13,
+            _ => 8.0 * Self::F32_LOSS * size + f64::from(f32::MIN_POSITIVE),
+        };
+        let given = self.rounded(dtype);
+        let slack = given.slack * slope.abs() + own * (given.value.abs() + given.slack);
+        Self { value: self.value * slope, slack }
+    }
+
     /// Whether `actual` is within the slack and one rounding to `dtype`. Only NaN passes for NaN.
     pub fn allows(self, dtype: DType, actual: f64) -> bool {
         let nearest = round_to(dtype, self.value);
@@ -117,6 +138,29 @@ impl Expected {
             nearest.is_finite() && (actual - self.value).abs() <= self.rounded(dtype).slack;
         is_near || actual == nearest || actual.is_nan() && self.value.is_nan()
     }
+}
+
+/// An activation's slope at `x`, and the sum of the magnitudes of its two terms.
+pub fn activation_slope(activation: Activation, x: f64) -> (f64, f64) {
+    let x = x.clamp(-1e6, 1e6);
+    let sigmoid = |u: f64| 1.0 / (1.0 + (-u).exp());
+    let gated = |u: f64, growth: f64| (sigmoid(u), x * growth * sigmoid(u) * sigmoid(-u));
+    let density = (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt();
+    let (share, bend) = match activation {
+        Activation::Relu => (if x <= 0.0 { 0.0 } else { 1.0 }, 0.0),
+        // The series cancels in this tail, where Laplace's continued fraction is exact.
+        Activation::Gelu if x < -2.0 => {
+            (density / (1..400).rev().fold(-x, |rest, n| f64::from(n) / rest - x), x * density)
+        }
+        Activation::Gelu => (normal_share_below(x), x * density),
+        Activation::GeluTanh => {
+            let (factor, cubic) = ((8.0 / std::f64::consts::PI).sqrt(), 0.044_715 * x * x);
+            gated(factor * x * (1.0 + cubic), factor * (1.0 + 3.0 * cubic))
+        }
+        Activation::Silu => gated(x, 1.0),
+        other => panic!("there is no reference for {other}"),
+    };
+    (share + bend, share + bend.abs())
 }
 
 /// The normal distribution's cumulative function, by a series whose terms all have one sign.
@@ -144,6 +188,18 @@ mod tests {
         assert!(allows(pairs().map(|(a, b)| a * b).sum()));
         assert!(!allows(pairs().map(|(a, b)| ten_bits(a) * ten_bits(b)).sum()));
         assert!(!allows(f32::NAN));
+    }
+
+    #[test]
+    fn the_slopes_agree_with_finite_differences() {
+        use Activation::*;
+        for function in [Relu, Gelu, GeluTanh, Silu] {
+            let at = |x| Expected::exactly(x).activated(Some(function), DType::F64).value;
+            for x in (-40..40).map(|step| f64::from(step) / 5.0 + 0.01) {
+                let slope = (at(x + 1e-5) - at(x - 1e-5)) / 2e-5;
+                assert!((activation_slope(function, x).0 - slope).abs() < 1e-8, "{function} {x}");
+            }
+        }
     }
 
     #[test]

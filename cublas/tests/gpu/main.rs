@@ -4,6 +4,7 @@ mod case;
 mod linear;
 mod plans;
 mod results;
+mod training;
 
 use std::{env, process::ExitCode};
 
@@ -38,6 +39,14 @@ fn main() -> ExitCode {
         linear::random_layers_agree::<2>,
         linear::thin_products_agree,
         linear::what_does_not_fit_is_refused,
+        training::a_models_layers_agree,
+        training::random_layers_agree::<1>,
+        training::random_layers_agree::<2>,
+        training::random_layers_agree::<3>,
+        training::repeatable_layers_have_the_same_bits,
+        training::gradients_agree_with_finite_differences,
+        training::vast_values_before_the_activation_give_finite_gradients,
+        training::what_does_not_fit_is_refused,
         plans::threads_and_captures_share_plans,
         plans::a_winner_serves_later_processes,
         plans::a_refused_call_names_its_operands,

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use cutwater_core::Result;
+use cutwater_core::{Layout, Result};
 use cutwater_planning::{Halves, Part, Region, Settings};
 
 use super::problem::{AttentionOp, BY_KEY, GRADIENTS, KEYS, Pass, Problem, QUERIES, VALUES};
 
-/// Halves the batch, or else the heads. `None` for a single head.
+/// Halves the batch, or else the heads, and any dropout's `seeds` with them. `None` for a single head.
 pub(super) fn by_head(
     problem: &Problem,
+    seeds: Option<Layout>,
     settings: Settings,
 ) -> Option<Result<Halves<AttentionOp>>> {
     let ([batch, heads, ..], key_heads) = (problem.score_shape(), problem.given[KEYS].shape()[1]);
@@ -25,7 +26,7 @@ pub(super) fn by_head(
     } else {
         return None;
     };
-    Some(split(problem, axis, ranges, summed, settings))
+    Some(split(problem, seeds, axis, ranges, summed, settings))
 }
 
 /// Splits the gradients into a call for the keys before `middle` and a call for the rest.
@@ -39,8 +40,8 @@ pub(super) fn by_key(
     settings: Settings,
 ) -> Option<Result<Halves<AttentionOp>>> {
     let ranges = [None, Some([0..middle, middle..problem.score_shape()[3]])];
-    (problem.pass == Pass::Gradients && !problem.is_masked && middle > 0)
-        .then(|| split(problem, 2, ranges, &[QUERIES], settings))
+    (problem.operation.pass == Pass::Gradients && !problem.is_masked && middle > 0)
+        .then(|| split(problem, None, 2, ranges, &[QUERIES], settings))
 }
 
 /// Splits a call along `axis`. `ranges` has the two halves' ranges in the tensors that have a row
@@ -48,12 +49,13 @@ pub(super) fn by_key(
 /// tensors. `summed` are the gradients that both halves add to.
 fn split(
     problem: &Problem,
+    seeds: Option<Layout>,
     axis: usize,
     ranges: [Option<[Range<usize>; 2]>; 2],
     summed: &[usize],
     settings: Settings,
 ) -> Result<Halves<AttentionOp>> {
-    let is_backward = problem.pass == Pass::Gradients;
+    let is_backward = problem.operation.pass == Pass::Gradients;
     let part = |half: usize| -> Result<_> {
         let region = |(place, &layout)| match &ranges[usize::from(BY_KEY.contains(&place))] {
             Some(ranges) => Region::whole(layout).narrow(axis, ranges[half].clone()),
@@ -62,19 +64,21 @@ fn split(
         let mut regions =
             problem.given.iter().enumerate().map(region).collect::<Result<Vec<_>>>()?;
         let outputs = regions.split_off(if is_backward { GRADIENTS[0] } else { VALUES + 1 });
-        let operation = AttentionOp { pass: problem.pass, is_causal: problem.is_masked };
-        Ok(Part { operation, inputs: regions.into_iter().map(Some).collect(), outputs })
+        let seeds = seeds.as_ref().map(|seeds| region((QUERIES, seeds))).transpose()?;
+        let inputs = regions.into_iter().map(Some).chain([seeds, None]).collect();
+        let operation = AttentionOp { is_causal: problem.is_masked, ..problem.operation };
+        Ok(Part { operation, inputs, outputs })
     };
     Halves::new([part(0)?, part(1)?], if is_backward { summed } else { &[] }, settings)
 }
 
 #[cfg(test)]
 mod tests {
-    use cutwater_core::{DType, Layout};
+    use cutwater_core::DType;
     use cutwater_planning::Operand;
 
     use super::*;
-    use crate::attention::problem::tests::sized;
+    use crate::attention::problem::tests::{plain, sized};
 
     const ROOMY: Settings = Settings::with_limit(usize::MAX);
 
@@ -94,8 +98,8 @@ mod tests {
             };
             let operands = [heads, key_heads, key_heads, heads].map(operand);
             by_head(
-                &Problem::new(AttentionOp { pass: Pass::Inference, is_causal: true }, &operands)
-                    .unwrap(),
+                &Problem::new(plain(Pass::Inference, true), &operands, None).unwrap(),
+                None,
                 ROOMY,
             )
         };

@@ -1,20 +1,21 @@
 //! Describing and running scaled dot-product attention and its gradients.
 
+mod course;
+mod fused;
 mod graphs;
 mod halves;
 mod plan;
 pub(crate) mod problem;
+mod seeds;
 mod unplanned;
 
-use std::marker::PhantomData;
-
 use cutwater_core::{
-    AsTensor, DType, Layout, PlanOptions, Result, Stream, Tensor, TensorBuf, TensorMut,
+    AsTensor, DType, Layout, PlanOptions, Result, Stream, Tensor, TensorBuf, TensorMut, error,
     internal::{Settings, new_output},
 };
-use cutwater_kernels::internal::WholeAttention;
+use cutwater_kernels::{Draw, internal::WholeAttention};
 use cutwater_planning::{self as planning, Call};
-use problem::{AttentionOp, Pass};
+use problem::{AttentionOp, Pass, Probability};
 
 /// `softmax(scale × queries × keysᵀ) × values`, in one kernel that never stores the scores.
 ///
@@ -45,14 +46,15 @@ use problem::{AttentionOp, Pass};
 #[doc(alias = "sdpa", alias = "scaled_dot_product_attention", alias = "flash_attention")]
 #[must_use]
 pub struct Attention<'a> {
-    /// As the other descriptions do, it may come to borrow optional tensors.
-    terms: PhantomData<&'a Tensor<'a>>,
+    dropout: Option<(f32, &'a Draw)>,
+    /// The starts, and the most tokens of a sequence.
+    packed: Option<(&'a Tensor<'a>, usize)>,
     is_causal: bool,
     scale: Option<f32>,
     options: PlanOptions,
 }
 
-impl Attention<'_> {
+impl<'a> Attention<'a> {
     /// Each query sees every key.
     pub fn new() -> Self {
         Self::default()
@@ -68,6 +70,34 @@ impl Attention<'_> {
     /// must be positive and finite.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
+    }
+
+    /// Sets each weight to 0 with this probability, which is less than 1, and scales the others so
+    /// that their mean stays.
+    ///
+    /// No mask is stored. Given the same probability and `draw`, the gradients find the forward
+    /// pass's mask again, whatever layouts and options each has. The mask also depends on the sizes,
+    /// the GPU and the version of cuDNN.
+    ///
+    /// Such a call is not autotuned, and has no workspace limit unless you set one.
+    #[doc(alias = "dropout_p")]
+    pub fn dropout(self, probability: f32, draw: &'a Draw) -> Self {
+        Self { dropout: (probability != 0.0).then_some((probability, draw)), ..self }
+    }
+
+    /// Lets sequences of different lengths each attend to itself. The tensors then have a batch of 1
+    /// and one length, and sequence `i` has the tokens from `starts[i]` up to `starts[i + 1]`.
+    ///
+    /// The starts are i32, u32, i64 or u64, for up to 2²⁰ sequences. They are read on the device,
+    /// where each is raised to the one before and clamped to the number of tokens. A sequence is cut
+    /// after `longest` tokens; keep that number fixed, since each new one needs a plan. A token of no
+    /// sequence must still be finite, and has zeroes in every result.
+    ///
+    /// It is fast on compute capability 9 to 11, most of all with each token's heads together. Such
+    /// a call is not autotuned, and has no workspace limit unless you set one.
+    #[doc(alias = "varlen", alias = "cu_seqlens", alias = "ragged")]
+    pub fn packed(self, starts: &'a Tensor<'a>, longest: usize) -> Self {
+        Self { packed: Some((starts, longest)), ..self }
     }
 
     /// Sets how the plan is chosen.
@@ -98,13 +128,19 @@ impl Attention<'_> {
         inputs: [&Tensor<'_>; 3],
         output: &mut TensorMut<'_>,
     ) -> Result<()> {
+        if !self.is_plain() {
+            let layout = self.output(inputs.map(Tensor::layout))?;
+            let log_sums = &mut new_log_sums(stream, &layout)?;
+            return self.run_for_training(stream, inputs, output, &mut log_sums.as_tensor_mut()?);
+        }
         let settings = Settings::new(self.options, &stream.device());
         let Self { is_causal, scale, .. } = *self;
         let kernel = WholeAttention { is_causal, scale, workspace_limit: settings.workspace_limit };
-        if unplanned::try_run(&kernel, stream, settings, inputs, output)? {
+        let suits = |bound| unplanned::is_better(&kernel, stream, settings, inputs, bound);
+        if unplanned::try_run(&kernel, stream, inputs, output, suits)? {
             return Ok(());
         }
-        self.queue(stream, Pass::Inference, &inputs.map(Some), &mut [output])
+        self.queue(stream, Pass::Inference, &inputs, &mut [output])
     }
 
     /// As [`run`](Self::run), and keeps what [`gradients`](Self::gradients) needs: the logarithm of
@@ -120,7 +156,7 @@ impl Attention<'_> {
         self.queue(
             stream,
             Pass::Training,
-            &inputs.map(Some),
+            &inputs,
             &mut [&mut output.reborrow(), &mut log_sums.reborrow()],
         )
     }
@@ -134,8 +170,7 @@ impl Attention<'_> {
     ) -> Result<[TensorBuf; 2]> {
         let inputs = inputs.map(AsTensor::as_tensor);
         let layout = self.output(inputs.each_ref().map(Tensor::layout))?;
-        let mut log_sums =
-            TensorBuf::alloc(stream, Layout::contiguous(DType::F32, &layout.shape()[..3])?)?;
+        let mut log_sums = new_log_sums(stream, &layout)?;
         let output = new_output(stream, layout, |output| {
             self.run_for_training(stream, inputs.each_ref(), output, &mut log_sums.as_tensor_mut()?)
         })?;
@@ -159,7 +194,7 @@ impl Attention<'_> {
         let inputs = [queries, keys, values, output, log_sums, output_gradient];
         let mut gradients =
             [gradients.0.reborrow(), gradients.1.reborrow(), gradients.2.reborrow()];
-        self.queue(stream, Pass::Gradients, &inputs.map(Some), &mut gradients.each_mut())
+        self.queue(stream, Pass::Gradients, &inputs, &mut gradients.each_mut())
     }
 
     /// [`gradients`](Self::gradients) into new, contiguous tensors.
@@ -189,26 +224,59 @@ impl Attention<'_> {
         Ok([queries, keys, values])
     }
 
+    fn is_plain(&self) -> bool {
+        self.dropout.is_none() && self.packed.is_none()
+    }
+
     fn queue(
         &self,
         stream: &Stream,
         pass: Pass,
-        inputs: &[Option<&Tensor<'_>>],
+        inputs: &[&Tensor<'_>],
         outputs: &mut [&mut TensorMut<'_>],
     ) -> Result<()> {
         // cuDNN takes the maximum of the scores before it scales them.
         if let Some(scale) = self.scale.filter(|scale| !(scale.is_finite() && *scale > 0.0)) {
-            return Err(cutwater_core::error!(
+            return Err(error!(
                 InvalidArgument,
                 "the scale of attention is {scale}; give a positive, finite one"
             ));
         }
-        let operation = AttentionOp { pass, is_causal: self.is_causal };
-        planning::run(
-            stream,
-            operation,
-            self.options,
-            Call { inputs, outputs, coefficients: self.scale },
-        )
+        let seeds = match self.dropout {
+            Some((0.0..1.0, draw)) => {
+                let layouts = [0, 1, 2].map(|place| inputs[place].layout());
+                let [batch, heads, length, _] = problem::output_shape(layouts)?;
+                // With no queries, there may be more heads than memory could hold seeds for.
+                Some(seeds::table(stream, draw, if length == 0 { [0; 2] } else { [batch, heads] })?)
+            }
+            Some((probability, _)) => {
+                return Err(error!(
+                    InvalidArgument,
+                    "the probability of attention's dropout is {probability}; give one of at least \
+                     0 and less than 1"
+                ));
+            }
+            None => None,
+        };
+        let (seeds, (starts, longest)) =
+            (seeds.as_ref().map(TensorBuf::as_tensor), self.packed.unzip());
+        let dropout = self.dropout.map(|(probability, _)| Probability::new(probability));
+        let operation = AttentionOp { pass, is_causal: self.is_causal, dropout, longest };
+        // A race would fill the starts with noise, and neither kind of call can be halved to fit.
+        let mut options = self.options;
+        if !self.is_plain() {
+            options = options.autotune(false);
+            if !Settings::new(options, &stream.device()).has_own_limit {
+                options = options.workspace_limit(usize::MAX);
+            }
+        }
+        let inputs: Vec<_> =
+            inputs.iter().copied().map(Some).chain([seeds.as_ref(), starts]).collect();
+        let call = Call { inputs: &inputs, outputs, coefficients: self.scale };
+        planning::run(stream, operation, options, call)
     }
+}
+
+fn new_log_sums(stream: &Stream, output: &Layout) -> Result<TensorBuf> {
+    TensorBuf::alloc(stream, Layout::contiguous(DType::F32, &output.shape()[..3])?)
 }

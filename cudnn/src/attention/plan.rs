@@ -15,14 +15,14 @@ use cutwater_planning::{
 };
 
 use super::{
-    graphs::Form,
+    course::Course,
+    graphs::{self, Form},
     halves,
-    problem::{AttentionOp, Pass, Problem},
+    problem::{AttentionOp, Pass, Probability, Problem, split_inputs},
+    seeds, unplanned,
 };
 use crate::{
-    defects::{ATTENTION, ForAttention as Workaround},
     engine::{Engine, EngineList, EngineQuery, EngineSource},
-    envelope::{self, Verdict},
     sys::cudnnBackendNumericalNote_t as Note,
 };
 
@@ -48,38 +48,40 @@ impl Operation for AttentionOp {
     const LIBRARY: Library = Library::Cudnn;
 
     fn search(request: &Request<Self>, device: &Device, search: &mut Search<Plan>) -> Result<()> {
-        let operands: Vec<_> =
-            request.inputs.iter().flatten().chain(&request.outputs).copied().collect();
-        let (mut problem, settings) =
-            (Problem::new(request.operation, &operands)?, request.settings);
+        let (inputs, seeds, starts) = split_inputs(&request.inputs);
+        let [seeds, starts] = [seeds, starts].map(|own| own.map(|own| own.layout));
+        let operands: Vec<_> = inputs.iter().flatten().chain(&request.outputs).copied().collect();
+        let &Request { operation, settings, .. } = request;
+        let mut problem = Problem::new(operation, &operands, starts)?;
         if problem.score_shape().contains(&0) {
             search.only("no scores", Plan { problem: Arc::new(problem), work: Work::NoScores });
             return Ok(());
         }
-        let workarounds =
-            Platform::of(device, Self::LIBRARY)?.workarounds(ATTENTION, &problem, settings);
-        let workaround = workarounds.iter().copied().min();
-        if workaround == Some(Workaround::SecondQuery) {
+        let course = Course::of(&problem, Platform::of(device, Self::LIBRARY)?, settings)?;
+        if let Course::Cudnn { needs_second_query: true, .. } = course {
             problem = problem.with_second_query()?;
         }
         let problem = Arc::new(problem);
         let plan = |work| Plan { problem: problem.clone(), work };
         let in_halves =
             |halves: Option<Result<_>>| halves.map(|halves| Ok(plan(Work::Halves(halves?))));
-        let by_key = |middle| in_halves(halves::by_key(&problem, middle, settings));
-        let keys = problem.score_shape()[3];
-        match (envelope::of_attention(&problem, settings), workaround) {
-            (Verdict::Outside, _) | (_, Some(Workaround::OwnKernel)) => {}
-            (Verdict::TooLarge, _) => search.halves(in_halves(halves::by_head(&problem, settings))),
-            (_, Some(Workaround::PartialTileApart)) => search.halves(by_key(keys - keys % 128)),
-            (_, Some(Workaround::LastKeysApart)) => search.halves(by_key(keys - 32)),
-            (_, Some(Workaround::SecondQuery | Workaround::NoNativeOperation) | None) => {
-                let has_native = !workarounds.contains(&Workaround::NoNativeOperation);
+        let by_head = || in_halves(halves::by_head(&problem, seeds, settings));
+        match course {
+            Course::OwnKernel => {}
+            Course::HalvesByHead => search.halves(by_head()),
+            Course::HalvesByKey(middle) => {
+                search.halves(in_halves(halves::by_key(&problem, middle, settings)))
+            }
+            Course::Cudnn { has_native, .. } => {
                 offer_engines(search, device, &problem, has_native, settings)?;
+                // The other pass takes cuDNN's mask, so a refusal is better than any other plan.
+                if operation.dropout.is_some() {
+                    return Ok(());
+                }
             }
         }
-        if search.needs_smaller_parts() {
-            search.halves(in_halves(halves::by_head(&problem, settings)));
+        if operation.is_plain() && search.needs_smaller_parts() {
+            search.halves(by_head());
         }
         search.last_resort(|| Ok(plan(Work::OwnKernel)));
         Ok(())
@@ -92,7 +94,7 @@ impl Operation for AttentionOp {
         call: Call<'_, '_, '_, Self>,
     ) -> Result<()> {
         match work {
-            Work::NoScores => without_scores(stream, problem.pass, call.outputs),
+            Work::NoScores => without_scores(stream, problem.operation, call.outputs),
             // SAFETY: the caller vouches that the plan is for these tensors.
             Work::Engine(engine, scratch) => unsafe {
                 on_cudnn(stream, problem, engine, scratch, call)
@@ -111,7 +113,7 @@ fn offer_engines(
     settings: Settings,
 ) -> Result<()> {
     let staged_bytes = Staging::total_bytes(&problem.tensors)?;
-    let is_backward = problem.pass == Pass::Gradients;
+    let is_backward = problem.operation.pass == Pass::Gradients;
     let is_deterministic = settings.repeatable && is_backward;
     let unwanted = settings.repeatable.then_some(Note::CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
     let source = EngineSource {
@@ -121,13 +123,14 @@ fn offer_engines(
         unwanted_knobs: &[],
         unwanted_numbers: &[],
     };
+    let is_bare = !is_backward && !problem.is_masked && problem.operation.is_plain();
     let forms = [
-        ("native", Form::Native, has_native && !is_backward && !problem.is_masked),
+        ("native", Form::Native, has_native && is_bare),
         ("spelt", Form::Composite, !is_deterministic),
         ("ordered", Form::Deterministic, is_deterministic),
     ];
     for (name, form, _) in forms.into_iter().filter(|&(.., applies)| applies) {
-        let scratch: Vec<_> = form.scratch(problem)?.iter().map(|layout| layout.extent()).collect();
+        let scratch: Vec<_> = form.scratch(problem)?.iter().map(|scratch| scratch.len).collect();
         let bytes = scratch
             .iter()
             .fold(staged_bytes, |sum, len| sum.saturating_add(len * size_of::<f32>()));
@@ -148,17 +151,23 @@ fn on_own_kernel(
     Settings { workspace_limit, .. }: Settings,
     call: Call<'_, '_, '_, AttentionOp>,
 ) -> Result<()> {
+    let (inputs, seeds, starts) = split_inputs(call.inputs);
     let kernel = FallbackAttention {
         is_causal: problem.is_masked,
         scale: call.coefficients.unwrap_or(problem.usual_scale),
+        dropout: problem.operation.dropout.map(Probability::get).zip(seeds),
+        packed: problem.packing.zip(starts),
     };
-    match (call.inputs, call.outputs) {
+    if problem.packing.is_some() {
+        without_scores(stream, problem.operation, call.outputs)?;
+    }
+    match (inputs, call.outputs) {
         (&[Some(q), Some(k), Some(v)], [output]) => {
-            let FallbackAttention { is_causal, scale } = kernel;
+            let FallbackAttention { is_causal, scale, .. } = kernel;
             let faster = WholeAttention { is_causal, scale: Some(scale), workspace_limit };
-            match faster.bound(&stream.device(), [q, k, v], output.layout()) {
-                Some(_) => faster.run(stream, [q, k, v], output),
-                None => kernel.forward(stream, &[q, k, v], output, None),
+            match unplanned::try_run(&faster, stream, [q, k, v], output, |_| true)? {
+                true => Ok(()),
+                false => kernel.forward(stream, &[q, k, v], output, None),
             }
         }
         (&[Some(q), Some(k), Some(v)], [output, log_sums]) => {
@@ -181,6 +190,7 @@ unsafe fn on_cudnn(
     scratch: &[usize],
     Call { inputs, outputs, coefficients: scale }: Call<'_, '_, '_, AttentionOp>,
 ) -> Result<()> {
+    let (inputs, seeds, starts) = split_inputs(inputs);
     let (read, written) = problem.tensors.split_at(inputs.len());
     let staged = read
         .iter()
@@ -194,6 +204,30 @@ unsafe fn on_cudnn(
         stand_ins.collect::<Result<Vec<_>>>()?,
         scratch.collect::<Result<Vec<_>>>()?,
     );
+    let row_strides = problem.tensors.iter().map(|tensor| tensor.layout().strides()[2]);
+    let sequences = problem.packing.zip(starts).map(|(packing, starts)| {
+        // cuDNN writes nothing for a token of no sequence.
+        for (stand_in, output) in stand_ins.iter_mut().zip(outputs.iter_mut()) {
+            match stand_in {
+                Some(memory) => stream.zero(memory),
+                None => Epilogue::NOTHING.run(stream, Sums::Zero, output),
+            }?;
+        }
+        packing.bound(stream, starts, &row_strides.collect::<Vec<_>>())
+    });
+    let (sequences, seed) = (sequences.transpose()?, seeds.map(seeds::first).transpose()?);
+    let places = 0..problem.tensors.len();
+    let offsets = sequences.iter().flat_map(|own| places.clone().map(|place| own.offsets(place)));
+    let offsets = offsets.collect::<Result<Vec<_>>>()?;
+    let lengths =
+        sequences.iter().flat_map(|own| graphs::LENGTHS.map(|id| (id, own.lengths.read())));
+    let others = (graphs::FIRST_OFFSETS..)
+        .zip(offsets.iter().map(|offsets| offsets.read()))
+        .chain(
+            graphs::SEED_AND_OFFSET.into_iter().zip(seed.iter().flatten().map(|word| word.read())),
+        )
+        .chain(lengths);
+
     let targets = stand_ins.iter_mut().zip(outputs.iter_mut());
     let targets = targets
         .map(|(stand_in, output)| stand_in.as_deref_mut().unwrap_or(output.memory_mut()).write());
@@ -202,9 +236,11 @@ unsafe fn on_cudnn(
         .map(|input| input.read())
         .chain(targets)
         .chain(scratch.iter_mut().map(|buffer| buffer.write()));
+    let scale = scale.unwrap_or(problem.usual_scale);
     // SAFETY: these are the graph's tensors in the order of their places. The stagings have
     // checked their memory, and the caller vouches that those which are direct are still aligned.
-    unsafe { engine.run(stream, accesses.enumerate(), scale.unwrap_or(problem.usual_scale)) }?;
+    // Packed sequences have been bounded, so each lies within the tokens of every tensor.
+    unsafe { engine.run(stream, accesses.enumerate().chain(others), scale) }?;
     let results = written.iter().zip(&stand_ins).zip(outputs.iter_mut());
     results.into_iter().try_for_each(|((staging, stand_in), output)| {
         staging.deliver(stream, stand_in.as_deref(), output)
@@ -212,10 +248,14 @@ unsafe fn on_cudnn(
 }
 
 /// Fills the outputs of a call that has no scores. Every sum is then empty, so the results are 0
-/// and the log sums −∞.
-fn without_scores(stream: &Stream, pass: Pass, outputs: &mut [&mut TensorMut<'_>]) -> Result<()> {
-    outputs.iter_mut().enumerate().try_for_each(|(place, output)| match (pass, place) {
-        (Pass::Training, 1) => map(stream, Expr::from(f32::NEG_INFINITY), output),
+/// and the log sums −∞, except that packed tokens of no sequence have 0 there too.
+fn without_scores(
+    stream: &Stream,
+    AttentionOp { pass, longest, .. }: AttentionOp,
+    outputs: &mut [&mut TensorMut<'_>],
+) -> Result<()> {
+    outputs.iter_mut().enumerate().try_for_each(|(place, output)| match (pass, place, longest) {
+        (Pass::Training, 1, None) => map(stream, Expr::from(f32::NEG_INFINITY), output),
         _ => Epilogue::NOTHING.run(stream, Sums::Zero, output),
     })
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use cutwater_core::{DType, Layout, Result, error};
-use cutwater_kernels::internal::{byte_len, check_dtype, check_shape};
+use cutwater_kernels::internal::{Packing, byte_len, check_dtype, check_shape};
 use cutwater_planning::{Operand, Staging};
 
 use crate::limits::{MOST_BYTES, check_count};
@@ -33,6 +33,8 @@ const ROLES: [&str; 9] = [
 ];
 /// The elements in 16 bytes.
 const PACK: usize = 8;
+/// The most tokens that cuDNN's kernels take at a time.
+pub(crate) const TILE: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Pass {
@@ -45,24 +47,63 @@ pub(crate) enum Pass {
 pub(crate) struct AttentionOp {
     pub(crate) pass: Pass,
     pub(crate) is_causal: bool,
+    pub(crate) dropout: Option<Probability>,
+    /// The most tokens of a sequence, if they are packed.
+    pub(crate) longest: Option<usize>,
+}
+
+impl AttentionOp {
+    /// Whether it has neither dropout nor packed sequences.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.dropout.is_none() && self.longest.is_none()
+    }
+}
+
+/// The bits of an f32, which can be part of a plan's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Probability(u32);
+
+impl Probability {
+    pub(crate) fn new(probability: f32) -> Self {
+        Self(probability.to_bits())
+    }
+
+    pub(crate) fn get(self) -> f32 {
+        f32::from_bits(self.0)
+    }
+}
+
+/// Splits a call's inputs into the pass's own tensors, the dropout's seeds and the packed sequences'
+/// starts.
+pub(super) fn split_inputs<T: Copy>(inputs: &[Option<T>]) -> (&[Option<T>], Option<T>, Option<T>) {
+    match *inputs {
+        [ref own @ .., seeds, starts] => (own, seeds, starts),
+        _ => (inputs, None, None),
+    }
 }
 
 impl fmt::Display for AttentionOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.longest.is_some() { "packed " } else { "" })?;
         f.write_str(if self.is_causal { "causal attention" } else { "attention" })?;
-        f.write_str(if self.pass == Pass::Gradients { "'s gradients" } else { "" })
+        f.write_str(if self.pass == Pass::Gradients { "'s gradients" } else { "" })?;
+        f.write_str(if self.dropout.is_some() { " with dropout" } else { "" })
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Problem {
-    pub(crate) pass: Pass,
+    pub(crate) operation: AttentionOp,
+    pub(crate) packing: Option<Packing>,
     /// Whether the mask hides anything.
     pub(crate) is_masked: bool,
     /// The caller's tensors, by their places.
     pub(crate) given: Vec<Layout>,
     /// How each of those tensors reaches cuDNN. There the log sums have a fourth axis, of size 1.
     pub(crate) tensors: Vec<Staging>,
+    /// What cuDNN is told of each instead, if the sequences are packed: that it has a batch of them,
+    /// each of the longest length in whole tiles.
+    as_sequences: Vec<Layout>,
     pub(crate) usual_scale: f32,
 }
 
@@ -89,8 +130,9 @@ pub(crate) fn output_shape(inputs: [&Layout; 3]) -> Result<[usize; 4]> {
 
 impl Problem {
     pub(crate) fn new(
-        AttentionOp { pass, is_causal }: AttentionOp,
+        operation @ AttentionOp { is_causal, .. }: AttentionOp,
         operands: &[Operand],
+        starts: Option<Layout>,
     ) -> Result<Self> {
         let [queries, keys, values] = [QUERIES, KEYS, VALUES].map(|place| &operands[place].layout);
         let (output, dtype) = (output_shape([queries, keys, values])?, queries.dtype());
@@ -118,20 +160,61 @@ impl Problem {
                 "the first of {length} causal queries come before all {key_length} keys; leave them out"
             ));
         }
-        let stage = |(place, &operand)| {
-            if place == LOG_SUMS { stage_log_sums(operand) } else { stage(operand) }
-        };
-        Ok(Self {
-            pass,
+        let packing = starts.zip(operation.longest).map(|(starts, longest)| {
+            if output[0] != 1 || length != key_length {
+                return Err(error!(
+                    InvalidArgument,
+                    "the queries are {queries} and the keys {keys}; give packed sequences a batch \
+                     of 1, and the same tokens for both"
+                ));
+            }
+            Packing::new(&starts, length, longest)
+        });
+        let mut problem = Self {
+            operation,
+            packing: packing.transpose()?,
             is_masked: is_causal && length > 1,
             given: operands.iter().map(|operand| operand.layout).collect(),
-            tensors: operands.iter().enumerate().map(stage).collect::<Result<_>>()?,
+            tensors: Vec::new(),
+            as_sequences: Vec::new(),
             usual_scale: (queries.shape()[3].max(1) as f32).sqrt().recip(),
-        })
+        };
+        problem.stage(operands).map(|()| problem)
     }
 
+    fn stage(&mut self, operands: &[Operand]) -> Result<()> {
+        let heads = operands[QUERIES].layout.shape()[1];
+        let stage = |(place, &operand)| match place {
+            LOG_SUMS => stage_log_sums(operand, self.operation),
+            _ => stage(operand, self.operation, heads),
+        };
+        self.tensors = operands.iter().enumerate().map(stage).collect::<Result<_>>()?;
+        let Some(Packing { sequences, longest, .. }) = self.packing else { return Ok(()) };
+        let length = longest.next_multiple_of(TILE);
+        let as_sequences = self.tensors.iter().map(Staging::layout).map(|own| {
+            let (shape, strides) = (own.shape(), own.strides());
+            let strides = [length.saturating_mul(strides[2]), strides[1], strides[2], 1];
+            Layout::strided(own.dtype(), &[sequences, shape[1], length, shape[3]], &strides)
+        });
+        self.as_sequences = as_sequences.collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// The gradients of this problem, for tensors of the same shapes that are contiguous.
+    pub(crate) fn as_contiguous_gradients(&self) -> Result<Self> {
+        let places = [QUERIES, KEYS, VALUES, OUTPUT, LOG_SUMS, OUTPUT, QUERIES, KEYS, VALUES];
+        let given = places.map(|place| self.given[place]).into_iter();
+        let given = given.map(|own| Layout::contiguous(own.dtype(), own.shape()));
+        let given = given.collect::<Result<Vec<_>>>()?;
+        let operands: Vec<_> = given.iter().copied().map(Operand::aligned).collect();
+        let operation = AttentionOp { pass: Pass::Gradients, ..self.operation };
+        let mut problem = Self { operation, given, ..self.clone() };
+        problem.stage(&operands).map(|()| problem)
+    }
+
+    /// What cuDNN is told of a tensor.
     pub(crate) fn layout(&self, place: usize) -> &Layout {
-        self.tensors[place].layout()
+        self.as_sequences.get(place).unwrap_or(self.tensors[place].layout())
     }
 
     /// The batch, the heads, the query length and the key length.
@@ -159,24 +242,39 @@ impl Problem {
     }
 }
 
+/// The layout of a copy. Packed sequences have each token's heads together.
+fn dense(dtype: DType, shape: [usize; 4], operation: AttentionOp) -> Result<Layout> {
+    let order = if operation.longest.is_some() { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
+    Layout::contiguous(dtype, &order.map(|axis| shape[axis]))?.permute(&order)
+}
+
 /// Decides whether a tensor needs a copy. cuDNN needs each row to be aligned to 16 bytes and a
 /// multiple of 16 bytes long. Padding the rows with zeroes changes no score.
-fn stage(operand: Operand) -> Result<Staging> {
+fn stage(operand: Operand, operation: AttentionOp, heads: usize) -> Result<Staging> {
     let (dtype, shape) = (operand.layout.dtype(), operand.layout.shape());
     let wider = [shape[0], shape[1], shape[2], shape[3].max(1).next_multiple_of(PACK)];
-    let dense = Layout::contiguous(dtype, &wider)?;
+    let dense = dense(dtype, wider, operation)?;
     // The stride of an axis of size 1 is never taken, but cuDNN looks at it.
     let stride =
         |axis: usize| if shape[axis] == 1 { &dense } else { &operand.layout }.strides()[axis];
     let layout = Layout::strided(dtype, shape, &[0, 1, 2, 3].map(stride))?;
+    // What no halving can bring inside the envelope has to fit it already.
+    let fits = if operation.longest.is_some() {
+        // A gradient's sums have its strides, but are f32 and have all the queries' heads.
+        let sums =
+            [shape[2].saturating_add(TILE), stride(2), heads / shape[1].max(1), size_of::<f32>()];
+        stride(1) == shape[3] && sums.into_iter().fold(1, usize::saturating_mul) <= MOST_BYTES
+    } else if operation.dropout.is_some() {
+        byte_len(&layout) <= MOST_BYTES
+    } else {
+        byte_len(&Layout::strided(dtype, &shape[2..], &layout.strides()[2..])?) <= MOST_BYTES
+    };
     let suits = shape == wider
         && operand.alignment >= Operand::WIDE_ALIGNMENT
         && stride(3) == 1
         && (0..3).all(|axis| stride(axis).is_multiple_of(PACK))
         && cutwater_core::internal::is_nested(&layout)
-        // One head must fit the envelope by itself, since splitting the call by heads would not
-        // help if its rows were too far apart.
-        && byte_len(&Layout::strided(dtype, &shape[2..], &layout.strides()[2..])?) <= MOST_BYTES;
+        && fits;
     Ok(if suits {
         Staging::direct(Operand { layout, ..operand })
     } else {
@@ -184,11 +282,11 @@ fn stage(operand: Operand) -> Result<Staging> {
     })
 }
 
-fn stage_log_sums(operand: Operand) -> Result<Staging> {
+fn stage_log_sums(operand: Operand, operation: AttentionOp) -> Result<Staging> {
     let [shape, strides] = [operand.layout.shape(), operand.layout.strides()]
-        .map(|per_axis| [per_axis, &[1]].concat());
+        .map(|per_axis| [per_axis[0], per_axis[1], per_axis[2], 1]);
     let layout = Layout::strided(DType::F32, &shape, &strides)?;
-    Ok(Staging::exactly(Operand { layout, ..operand }, Layout::contiguous(DType::F32, &shape)?))
+    Ok(Staging::exactly(Operand { layout, ..operand }, dense(DType::F32, shape, operation)?))
 }
 
 #[cfg(test)]
@@ -202,9 +300,17 @@ pub(crate) mod tests {
         Layout::contiguous(DType::BF16, shape).unwrap()
     }
 
+    pub(crate) fn plain(pass: Pass, is_causal: bool) -> AttentionOp {
+        AttentionOp { pass, is_causal, dropout: None, longest: None }
+    }
+
+    fn stage(operand: Operand) -> Result<Staging> {
+        super::stage(operand, plain(Pass::Training, false), 1)
+    }
+
     fn causal(pass: Pass, layouts: &[Layout]) -> Result<Problem> {
         let operands: Vec<_> = layouts.iter().copied().map(Operand::aligned).collect();
-        Problem::new(AttentionOp { pass, is_causal: true }, &operands)
+        Problem::new(plain(pass, true), &operands, None)
     }
 
     #[test]
@@ -237,7 +343,7 @@ pub(crate) mod tests {
             Pass::Training => OUTPUT_GRADIENT,
             Pass::Gradients => operands.len(),
         };
-        Problem::new(AttentionOp { pass, is_causal }, &operands[..count]).unwrap()
+        Problem::new(plain(pass, is_causal), &operands[..count], None).unwrap()
     }
 
     #[test]
@@ -270,8 +376,8 @@ pub(crate) mod tests {
     /// Users' tuning results of format 1 have these names.
     #[test]
     fn stored_names_stay_as_they_are() {
-        assert_eq!(AttentionOp { pass: Pass::Training, is_causal: false }.to_string(), "attention");
-        let backward = AttentionOp { pass: Pass::Gradients, is_causal: true };
+        assert_eq!(plain(Pass::Training, false).to_string(), "attention");
+        let backward = plain(Pass::Gradients, true);
         assert_eq!(backward.to_string(), "causal attention's gradients");
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use cutwater_core::{
-    DType, ErrorKind, Layout, Result, Stream, Tensor, TensorMut,
+    DType, ErrorKind, Result, Stream, Tensor, TensorMut,
     internal::{Settings, device_local, lock},
 };
 use cutwater_kernels::internal::{Bound, WholeAttention};
@@ -28,41 +28,41 @@ const MOST_SHAPES: usize = 4096;
 #[derive(Default)]
 struct CannotCompile(OnceLock<()>);
 
-/// Queues the call on our kernel if that suits it. False leaves it to cuDNN.
+/// Queues the call on our kernel if that takes it and `suits` agrees, and says whether it did.
 pub(super) fn try_run(
     kernel: &WholeAttention,
     stream: &Stream,
-    settings: Settings,
     inputs: [&Tensor<'_>; 3],
     output: &mut TensorMut<'_>,
+    suits: impl FnOnce(Bound) -> bool,
 ) -> Result<bool> {
     let CannotCompile(cannot_compile) = device_local(&stream.device());
-    if cannot_compile.get().is_some() || !suits(kernel, stream, settings, inputs, output.layout()) {
+    if cannot_compile.get().is_some() {
         return Ok(false);
     }
-    match kernel.run(stream, inputs, output) {
+    match kernel.run_if(stream, inputs, output, suits) {
         Err(error) if [ErrorKind::CompileFailed, ErrorKind::Other].contains(&error.kind()) => {
             log::warn!("attention is left to cuDNN, which plans each new shape: {error}");
             cannot_compile.get_or_init(|| ());
             Ok(false)
         }
-        outcome => outcome.map(|()| true),
+        outcome => outcome,
     }
 }
 
-fn suits(
+/// Whether a call that the kernel takes should skip planning.
+pub(super) fn is_better(
     kernel: &WholeAttention,
     stream: &Stream,
     settings: Settings,
     inputs: [&Tensor<'_>; 3],
-    output: &Layout,
+    bound: Bound,
 ) -> bool {
-    let device = stream.device();
-    let Some(bound) = kernel.bound(&device, inputs, output) else { return false };
     let [queries, keys, values] = inputs.map(|input| input.layout().shape());
     // The kernel takes these, but `Attention` refuses them.
     let is_too_large = inputs.iter().any(|input| check_count("", input.layout()).is_err());
-    if is_too_large || output.dtype() == DType::F32 || kernel.is_causal && queries[2] > keys[2] {
+    let is_f32 = inputs[0].layout().dtype() == DType::F32;
+    if is_too_large || is_f32 || kernel.is_causal && queries[2] > keys[2] {
         return false;
     }
     if bound == Bound::Memory {
@@ -75,7 +75,7 @@ fn suits(
     let shape = [queries[0], queries[1], queries[2], keys[2], keys[3], values[3]];
     // A graph is made in order to be replayed.
     let repeats = stream.is_capturing()
-        || lock(device_local::<Mutex<Tally>>(&device)).count(shape, kernel.is_causal);
+        || lock(device_local::<Mutex<Tally>>(&stream.device())).count(shape, kernel.is_causal);
     !repeats || cutwater_loader::load(Library::Cudnn).is_err()
 }
 

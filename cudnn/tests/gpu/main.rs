@@ -3,6 +3,7 @@
 mod attention;
 mod convolutions;
 mod layer;
+mod training;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,19 @@ fn main() -> ExitCode {
         attention::empty_attention_succeeds_and_a_bad_scale_does_not,
         attention::gradients_agree_at_any_length::<1>,
         attention::gradients_agree_at_any_length::<2>,
+        training::a_fused_gradient_agrees_and_repeats,
+        training::both_passes_have_one_mask::<0>,
+        training::both_passes_have_one_mask::<1>,
+        training::both_passes_have_one_mask::<2>,
+        training::both_passes_have_one_mask::<3>,
+        training::the_halves_of_a_large_call_have_masks_of_their_own,
+        training::each_replay_drops_other_weights,
+        training::packed_sequences_agree_for_any_starts::<0>,
+        training::packed_sequences_agree_for_any_starts::<1>,
+        training::packed_sequences_agree_for_any_starts::<2>,
+        training::packed_sequences_agree_for_any_starts::<3>,
+        training::packed_sequences_agree_for_any_starts::<4>,
+        training::what_does_not_fit_is_refused,
     ];
     let needs = [Need::Gpu, Need::Library(Library::Cudnn), Need::Library(Library::Nvrtc)];
     Suite::from_args()

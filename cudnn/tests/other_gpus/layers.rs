@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use cutwater_core::{Activation, DType, DType::*, Layout, PlanOptions, Result, Stream, TensorBuf};
 use cutwater_cudnn::{Attention, Convolution};
+use cutwater_kernels::Generator;
 use cutwater_testing::{Outcome, Version};
 
 use crate::described::{Card, EXECUTED, Executed};
@@ -56,7 +57,8 @@ pub(crate) fn check(stream: &Stream, card: Card, version: Version) -> Outcome {
     log::set_max_level(log::LevelFilter::Debug);
     convolutions(stream, card)?;
     winograd(stream, card)?;
-    Ok(attention(stream, card, version)?)
+    attention(stream, card, version)?;
+    Ok(dropout_and_packing(stream, card, version)?)
 }
 
 fn convolutions(stream: &Stream, card: Card) -> Result<()> {
@@ -147,6 +149,29 @@ fn attention(stream: &Stream, card: Card, version: Version) -> Result<()> {
     expect(&decoding.for_training(stream)?);
     if card.generation == 100 {
         expect(&Heads::new(BF16, [2, 16, 16], [1024, 1024], [192, 128])?.gradients(stream)?);
+    }
+    Ok(())
+}
+
+/// With dropout, a pass that cuDNN had no engine for would be refused.
+fn dropout_and_packing(stream: &Stream, card: Card, version: Version) -> Result<()> {
+    let is_fast =
+        card.generation >= 80 && (card.generation != 120 || version >= Version::new(9, 18, 1));
+    let draw = Generator::new(stream, 1)?.next_draw(stream)?;
+    let starts = TensorBuf::alloc(stream, Layout::contiguous(I32, &[9])?)?;
+    let (starts, dropping) =
+        (starts.as_tensor(), Attention::new().causal(true).dropout(0.1, &draw));
+    let packs = is_fast && (90..120).contains(&card.generation);
+    for (attention, batch, is_fast) in
+        [(dropping, 4, is_fast), (dropping.packed(&starts, 500), 1, packs)]
+    {
+        let [q, k, v, ..] =
+            &Heads::new(BF16, [batch, 8, 2], [1024, 1024], [64, 64])?.tensors(stream)?;
+        let [output, log_sums] = &attention.eval_for_training(stream, [q, k, v])?;
+        let both = Planned::of(
+            attention.eval_gradients(stream, [q, k, v], [output, log_sums], output).map(drop),
+        )?;
+        assert_eq!(both.engines.len(), if is_fast { 2 } else { 0 }, "{both:?}");
     }
     Ok(())
 }

@@ -70,6 +70,18 @@ impl CachedAttention<'_> {
         output: &mut TensorMut<'_>,
     ) -> Result<()> {
         let checked = self.check(&stream.device(), queries.layout(), &cache, output.layout())?;
+        self.attend_checked(stream, checked, queries, cache, output)
+    }
+
+    /// `checked` is what [`check`](Self::check) gave for these tensors.
+    pub(super) fn attend_checked(
+        &self,
+        stream: &Stream,
+        checked: Checked,
+        queries: &Tensor<'_>,
+        cache: Cache<'_, '_>,
+        output: &mut TensorMut<'_>,
+    ) -> Result<()> {
         internal::check_device(stream, output.memory().device())?;
         let Checked { batch, load, .. } = checked;
         let is_empty = output.layout().extent() == 0;

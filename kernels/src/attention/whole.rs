@@ -1,7 +1,7 @@
 //! The attention kernel as cuDNN's crate uses it, for calls that a plan would not pay for.
 #![allow(missing_docs, reason = "hidden, and for cutwater's own crates")]
 
-use cutwater_core::{Device, Layout, Result, Stream, Tensor, TensorMut};
+use cutwater_core::{Result, Stream, Tensor, TensorMut};
 
 use super::{CachedAttention, launch::Cache};
 
@@ -22,30 +22,29 @@ pub enum Bound {
 }
 
 impl WholeAttention {
-    /// `None` if the kernel would refuse the call, or cannot be compiled for want of NVRTC.
-    pub fn bound(
-        &self,
-        device: &Device,
-        inputs: [&Tensor<'_>; 3],
-        output: &Layout,
-    ) -> Option<Bound> {
-        let [queries, keys, values] = inputs;
-        let cache = Cache::Read([keys, values]);
-        let checked = self.describe().check(device, queries.layout(), &cache, output).ok()?;
-        Some(if checked.reads_keys_once() { Bound::Memory } else { Bound::Arithmetic })
-    }
-
-    pub fn run(
+    /// Queues the call if the kernel takes it and `suits` agrees, and says whether it did. Without
+    /// NVRTC the kernel takes none.
+    pub fn run_if(
         &self,
         stream: &Stream,
-        inputs: [&Tensor<'_>; 3],
+        [queries, keys, values]: [&Tensor<'_>; 3],
         output: &mut TensorMut<'_>,
-    ) -> Result<()> {
-        self.describe().run(stream, inputs, output)
-    }
-
-    fn describe<'a>(&self) -> CachedAttention<'a> {
+        suits: impl FnOnce(Bound) -> bool,
+    ) -> Result<bool> {
         let Self { is_causal, scale, workspace_limit } = *self;
-        CachedAttention { is_causal, scale, workspace_limit, ..CachedAttention::without_cache() }
+        let attention = CachedAttention {
+            is_causal,
+            scale,
+            workspace_limit,
+            ..CachedAttention::without_cache()
+        };
+        let cache = Cache::Read([keys, values]);
+        let checked = attention.check(&stream.device(), queries.layout(), &cache, output.layout());
+        let Some(checked) = checked.ok().filter(|checked| {
+            suits(if checked.reads_keys_once() { Bound::Memory } else { Bound::Arithmetic })
+        }) else {
+            return Ok(false);
+        };
+        attention.attend_checked(stream, checked, queries, cache, output).map(|()| true)
     }
 }

@@ -108,4 +108,37 @@ INLINE T gelu_tanh(T a) {
     return a * sigmoid(T(2 * 0.79788456080286536) * a * (1 + T(0.044715) * a * a));
 }
 
+// Each gradient of an activation takes what the activation was given, and the gradient of its result.
+template <class T> INLINE T relu_gradient(T a, T upstream) { return a <= 0 ? T(0) : upstream; }
+
+// Every slope is 0 or 1 long before this bound, and an infinity would give 0 × ∞.
+template <class T> INLINE T bounded(T a) { return minimum(maximum(a, T(-1e4)), T(1e4)); }
+
+// The slope of x × sigmoid(u), from u and x × du/dx. The sigmoid's own slope is a product of two
+// quotients, since 1 − sigmoid(u) would cancel.
+template <class T>
+INLINE T gated_slope(T u, T growth) {
+    const T ratio = ::exp(-::fabs(u));
+    T greater;
+    if constexpr (SAME<T, f32>) greater = __fdividef(1, 1 + ratio);
+    else greater = 1 / (1 + ratio);
+    const T lesser = ratio * greater;
+    return (u < 0 ? lesser : greater) + growth * lesser * greater;
+}
+
+template <class T> INLINE T silu_gradient(T a, T upstream) { return upstream * gated_slope(a, bounded(a)); }
+
+template <class T>
+INLINE T gelu_gradient(T a, T upstream) {
+    const T x = bounded(a);
+    return upstream * (T(0.5) * ::erfc(x * T(-0.70710678118654752)) + T(0.39894228040143268) * x * ::exp(T(-0.5) * x * x));
+}
+
+template <class T>
+INLINE T gelu_tanh_gradient(T a, T upstream) {
+    constexpr f64 LINEAR = 2 * 0.79788456080286536, CUBIC = LINEAR * 0.044715;
+    const T x = bounded(a), square = x * x;
+    return upstream * gated_slope(x * (T(LINEAR) + T(CUBIC) * square), x * (T(LINEAR) + T(3 * CUBIC) * square));
+}
+
 }  // namespace apply

@@ -2,7 +2,7 @@
 
 use std::{ops, sync::Arc};
 
-use cutwater_core::{bf16, f16};
+use cutwater_core::{Activation, Result, bf16, error, f16};
 
 use super::{
     node::{Node, Operands, Source},
@@ -30,6 +30,18 @@ macro_rules! binary {
         #[doc = $doc]
         pub fn $name(self, other: impl Into<Self>) -> Expr<'a, $result> {
             apply(stringify!($name), [self.node, other.into().node])
+        }
+    )*};
+}
+
+macro_rules! gradients {
+    ($($name:ident of $forward:ident,)*) => {$(
+        #[doc = concat!(
+            "The gradient of this value, from that of its [`", stringify!($forward), "`](Self::",
+            stringify!($forward), ")."
+        )]
+        pub fn $name(self, output_gradient: impl Into<Self>) -> Self {
+            self.binary(stringify!($name), output_gradient.into())
         }
     )*};
 }
@@ -71,6 +83,28 @@ impl<'a, T: Float> Expr<'a, T> {
     }
     binary! {
         powf -> T: "This to the power of `other`.",
+    }
+    gradients! {
+        relu_gradient of relu,
+        silu_gradient of silu,
+        gelu_gradient of gelu,
+        gelu_tanh_gradient of gelu_tanh,
+    }
+
+    /// Applies a function of `functions.cuh` by its name.
+    pub(crate) fn binary(self, function: &'static str, other: Self) -> Self {
+        apply(function, [self.node, other.node])
+    }
+}
+
+/// The name in `functions.cuh` of an activation's gradient.
+pub(crate) fn gradient_function(activation: Activation) -> Result<&'static str> {
+    match activation {
+        Activation::Relu => Ok("relu_gradient"),
+        Activation::Silu => Ok("silu_gradient"),
+        Activation::Gelu => Ok("gelu_gradient"),
+        Activation::GeluTanh => Ok("gelu_tanh_gradient"),
+        other => Err(error!(Unsupported, "no kernel has the gradient of {other}; use `map`")),
     }
 }
 

@@ -13,5 +13,6 @@ mod typed;
 
 pub(crate) use applied::Applied;
 pub(crate) use formula::Formula;
+pub(crate) use functions::gradient_function;
 pub(crate) use operand::{Member, Operand, Reach, Role};
 pub use typed::{AnyExpr, Expr, Float, Integer, Number, Value};

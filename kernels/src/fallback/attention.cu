@@ -1,11 +1,12 @@
 // Attention, or the gradient of its queries, keys or values, one tile of scores at a time. A job is a
 // tile of the result's rows, and up to `SLABS` tiles of its columns.
 //
-// Given: Element, SLABS, what `tile.cuh` takes, and RESULT: the tensor whose gradient is computed, or
+// Given: Element, SLABS, HAS_DROPOUT, what `tile.cuh` takes, and RESULT: the tensor whose gradient is computed, or
 // `OUTPUT` for the forward pass.
+#include "philox.cuh"
 #include "tile.cuh"
 
-enum Role { QUERIES, KEYS, VALUES, OUTPUT, LOG_SUMS, OUTPUT_GRADIENT, WRITTEN, ROLES };
+enum Role { QUERIES, KEYS, VALUES, OUTPUT, LOG_SUMS, OUTPUT_GRADIENT, WRITTEN, SEEDS, ROLES };
 // Whether the rows of the result, and so of each tile of scores, are keys and not queries.
 constexpr bool BY_KEY = RESULT == KEYS || RESULT == VALUES;
 
@@ -15,7 +16,7 @@ struct Strides {
 
 struct Problem {
     Strides strides[ROLES];
-    u64 heads, key_heads, queries, keys, width, value_width, is_causal, jobs;
+    u64 heads, key_heads, queries, keys, width, value_width, is_causal, row_tiles, sequences, jobs;
 };
 
 // One head of one tensor.
@@ -100,31 +101,67 @@ struct RunningSoftmax {
     }
 };
 
+// The tokens that a job works within, and which tile of their rows it has.
+struct Sequence {
+    u64 first, queries, keys, tile;
+};
+
+// Packed sequence `i` has the tiles from `starts[i] / TILE + i` on, which are always enough.
+INLINE Sequence packed_sequence(u64 tile, const i64* starts, const i32* lengths, u64 sequences) {
+    const auto first_tile = [&](u64 number) { return starts[number] / TILE + number; };
+    u64 low = 0, high = sequences - 1;
+    while (low < high) {
+        const u64 middle = high - (high - low) / 2;
+        if (first_tile(middle) <= tile) low = middle;
+        else high = middle - 1;
+    }
+    if (tile < first_tile(low)) return {};
+    return {u64(starts[low]), u64(lengths[low]), u64(lengths[low]), tile - first_tile(low)};
+}
+
+// What dropout multiplies the weights of a patch by. One call of Philox serves four keys of a query.
+INLINE void draw_factors(Patch<f32>& factors, u64 seed, u64 first_query, u64 first_key, f32 dropout) {
+    static_assert(PATCH == 4);
+    const u32 least_kept = dropout * 0x1p32f;
+    UNROLLED for (int query = 0; query < PATCH; ++query) {
+        const uint4 bits = philox(first_key / PATCH, first_query + query, seed);
+        const u32 words[] = {bits.x, bits.y, bits.z, bits.w};
+        UNROLLED for (int key = 0; key < PATCH; ++key)
+            (BY_KEY ? factors[key][query] : factors[query][key]) = words[key] < least_kept ? 0 : 1 / (1 - dropout);
+    }
+}
+
 // The forward pass reads only the queries, keys and values, and writes `new_log_sums` unless that is null.
+// `starts` is null unless the sequences are packed.
 extern "C" __global__ void __launch_bounds__(THREADS)
 kernel(Element* result, f32* new_log_sums, const Element* queries, const Element* keys, const Element* values, const Element* output,
-       const f32* log_sums, const Element* output_gradient, Problem problem, f32 scale) {
+       const f32* log_sums, const Element* output_gradient, const u64* seeds, const i64* starts, const i32* lengths, Problem problem,
+       f32 scale, f32 dropout) {
     __shared__ Panels<f32> panels;
     __shared__ Weights weights;
     __shared__ Statistics statistics;
-    const u64 rows = BY_KEY ? problem.keys : problem.queries, heads = BY_KEY ? problem.key_heads : problem.heads;
+    const u64 heads = BY_KEY ? problem.key_heads : problem.heads;
     const u64 width = RESULT == QUERIES || RESULT == KEYS ? problem.width : problem.value_width;
-    const u64 row_tiles = (rows + TILE - 1) / TILE, column_jobs = maximum<u64>(1, (width + SLABS * TILE - 1) / (SLABS * TILE));
+    const u64 row_tiles = problem.row_tiles, column_jobs = maximum<u64>(1, (width + SLABS * TILE - 1) / (SLABS * TILE));
     const u64 group = problem.heads / problem.key_heads;
     // The last query is level with the last key.
     const u64 lead = problem.keys - problem.queries;
 
     for (u64 job = blockIdx.x; job < problem.jobs; job += gridDim.x) {
-        const u64 first_column = job % column_jobs * SLABS * TILE, first_row = job / column_jobs % row_tiles * TILE;
+        Sequence sequence = {0, problem.queries, problem.keys, job / column_jobs % row_tiles};
+        if (starts) sequence = packed_sequence(sequence.tile, starts, lengths, problem.sequences);
+        const u64 rows = BY_KEY ? sequence.keys : sequence.queries;
+        const u64 first_column = job % column_jobs * SLABS * TILE, first_row = sequence.tile * TILE;
+        if (first_row >= rows) continue;
         const u64 own_head = job / column_jobs / row_tiles % heads, batch = job / column_jobs / row_tiles / heads;
         const auto matrix = [&](auto* tensor, Role role, u64 head, u64 rows, u64 columns) {
-            return head_of(tensor, problem.strides[role], batch, head, rows, columns);
+            return head_of(tensor + sequence.first * problem.strides[role].row, problem.strides[role], batch, head, rows, columns);
         };
         const u64 key_head = BY_KEY ? own_head : own_head / group;
-        const auto k = matrix(keys, KEYS, key_head, problem.keys, problem.width), v = matrix(values, VALUES, key_head, problem.keys, problem.value_width);
+        const auto k = matrix(keys, KEYS, key_head, sequence.keys, problem.width), v = matrix(values, VALUES, key_head, sequence.keys, problem.value_width);
 
         // The keys that these queries see, or the queries that see these keys.
-        u64 begin = 0, end = BY_KEY ? problem.queries : problem.keys;
+        u64 begin = 0, end = BY_KEY ? sequence.queries : sequence.keys;
         if (problem.is_causal && BY_KEY) begin = first_row - minimum(first_row, lead);
         if (problem.is_causal && !BY_KEY) end = minimum(end, first_row + TILE + lead);
 
@@ -133,28 +170,37 @@ kernel(Element* result, f32* new_log_sums, const Element* queries, const Element
         UNROLLED for (int i = 0; i < PATCH; ++i) softmax.greatest[i] = -infinity();
         for (u64 member = 0; member < (BY_KEY ? group : 1); ++member) {
             const u64 head = BY_KEY ? own_head * group + member : own_head;
-            const auto q = matrix(queries, QUERIES, head, problem.queries, problem.width);
-            const auto gradient = matrix(output_gradient, OUTPUT_GRADIENT, head, problem.queries, problem.value_width);
+            const auto q = matrix(queries, QUERIES, head, sequence.queries, problem.width);
+            const auto gradient = matrix(output_gradient, OUTPUT_GRADIENT, head, sequence.queries, problem.value_width);
             for (u64 other = begin; other < end; other += TILE) {
                 const u64 first_query = BY_KEY ? other : first_row;
                 if (RESULT != OUTPUT && (BY_KEY || other == begin))
-                    load_statistics(statistics, first_query, matrix(output, OUTPUT, head, problem.queries, problem.value_width), gradient,
-                                    matrix(log_sums, LOG_SUMS, head, problem.queries, 1));
+                    load_statistics(statistics, first_query, matrix(output, OUTPUT, head, sequence.queries, problem.value_width), gradient,
+                                    matrix(log_sums, LOG_SUMS, head, sequence.queries, 1));
                 Patch<f32> scores = {}, slopes = {};
                 multiply(panels, (BY_KEY ? k : q).rows_from(first_row), (BY_KEY ? q : k).rows_from(other), problem.width, scores);
                 if (RESULT == QUERIES || RESULT == KEYS)
                     multiply(panels, (BY_KEY ? v : gradient).rows_from(first_row), (BY_KEY ? gradient : v).rows_from(other), problem.value_width, slopes);
 
+                Patch<f32> factors;
+                if (HAS_DROPOUT) {
+                    const u64 row = first_row + patch_row(), column = other + patch_column();
+                    const u64 seed = seeds[batch * problem.strides[SEEDS].batch + head * problem.strides[SEEDS].head];
+                    draw_factors(factors, seed, sequence.first + (BY_KEY ? column : row), BY_KEY ? row : column, dropout);
+                    each_of_patch([&](int i, int j) { slopes[i][j] *= factors[i][j]; });
+                }
+
                 each_of_patch([&](int i, int j) {
                     const int slot = BY_KEY ? patch_column() + j : patch_row() + i;
                     const u64 query = first_query + slot, key = BY_KEY ? first_row + patch_row() + i : other + patch_column() + j;
-                    const bool is_seen = query < problem.queries && key < problem.keys && (!problem.is_causal || key <= query + lead);
+                    const bool is_seen = query < sequence.queries && key < sequence.keys && (!problem.is_causal || key <= query + lead);
                     f32 value = scores[i][j] * scale;
                     if (RESULT != OUTPUT) value = expf(value - statistics.log_sums[slot]);
                     if (RESULT == QUERIES || RESULT == KEYS) value *= (slopes[i][j] - statistics.means[slot]) * scale;
                     scores[i][j] = is_seen ? value : RESULT == OUTPUT ? -infinity() : 0;
                 });
                 if (RESULT == OUTPUT) softmax.advance(scores, sums);
+                if (HAS_DROPOUT && (RESULT == OUTPUT || RESULT == VALUES)) each_of_patch([&](int i, int j) { scores[i][j] *= factors[i][j]; });
 
                 each_of_patch([&](int i, int j) { weights.values[patch_row() + i][patch_column() + j] = scores[i][j]; });
                 const auto& weighted = RESULT == OUTPUT ? v : RESULT == QUERIES ? k : RESULT == KEYS ? q : gradient;

@@ -16,7 +16,17 @@ pub(crate) fn all() -> Vec<Sample> {
         Sample::of(&ProductKernel { factors: [I8; 2], sum: I32 }),
         Sample::of(&ConvolutionKernel { element: BF16, unknown: Unknown::X }),
         Sample::of(&ConvolutionKernel { element: F16, unknown: Unknown::Filter }),
-        Sample::of(&AttentionKernel { element: F16, result: attention::OUTPUT, slabs: 1 }),
-        Sample::of(&AttentionKernel { element: BF16, result: attention::KEYS, slabs: 1 }),
+        Sample::of(&AttentionKernel {
+            element: F16,
+            result: attention::OUTPUT,
+            slabs: 1,
+            has_dropout: false,
+        }),
+        Sample::of(&AttentionKernel {
+            element: BF16,
+            result: attention::KEYS,
+            slabs: 1,
+            has_dropout: true,
+        }),
     ]
 }

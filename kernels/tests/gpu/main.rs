@@ -1,5 +1,6 @@
 //! The kernels' results on a real GPU.
 
+mod activations;
 mod add;
 mod attention;
 mod dropout;
@@ -58,6 +59,8 @@ fn main() -> ExitCode {
         maps::a_long_expression_agrees_in_any_layout,
         maps::fp8_rounds_to_the_nearest_finite_value,
         maps::what_does_not_fit_is_refused,
+        activations::slopes_agree_with_f64_at_any_scale,
+        activations::a_gated_products_gradients_agree_with_finite_differences,
         expressions::bits_move_as_in_rust_and_out_past_the_width,
         expressions::masks_need_no_type,
         expressions::coordinates_agree_in_any_layout,

@@ -1,7 +1,9 @@
-//! Attention, alone or for training, and its gradients.
+//! Attention, alone or for training, and its gradients, also with dropout and packed sequences.
 
-use cutwater::{DType, DType::*, Result, TensorMut, cudnn};
-use cutwater_testing::{HostTensor, reference};
+use cutwater::{
+    DType, DType::*, Device, Layout, Properties, Result, Stream, Tensor, TensorMut, cudnn, kernels,
+};
+use cutwater_testing::{HostTensor, observe_dropout, reference};
 
 use super::Kind;
 use crate::{
@@ -14,6 +16,8 @@ pub(super) const KINDS: &[Kind] = &[
     Kind::planned("attention-training", 2.0, |choices| draw(choices, Pass::Training)),
     Kind::planned("attention-gradients", 6.0, |choices| draw(choices, Pass::Gradients)),
 ];
+/// The most weights of a case with dropout, whose mask the reference has to fetch.
+const MOST_DROPPABLE: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pass {
@@ -26,11 +30,47 @@ pub(crate) enum Pass {
 #[derive(Debug)]
 pub(crate) struct Attention {
     pub(crate) pass: Pass,
-    pub(crate) is_causal: bool,
-    pub(crate) scale: Option<f32>,
+    is_causal: bool,
+    scale: Option<f32>,
+    dropout: f32,
+    /// Of packed sequences. The operand `steps` has the differences of their starts.
+    longest: Option<usize>,
 }
 
 impl Attention {
+    pub(crate) fn plain(pass: Pass, is_causal: bool) -> Self {
+        Self { pass, is_causal, scale: None, dropout: 0.0, longest: None }
+    }
+
+    /// Gives `queue` the description, with its draw and its starts.
+    fn described<T>(
+        &self,
+        stream: &Stream,
+        steps: Option<&Tensor<'_>>,
+        queue: impl FnOnce(cudnn::Attention<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let draw =
+            (self.dropout > 0.0).then(|| kernels::Generator::new(stream, 1)?.next_draw(stream));
+        let starts = steps.map(|steps| kernels::eval_cumsum(stream, steps, 0));
+        let (draw, starts) = (draw.transpose()?, starts.transpose()?);
+        let starts = starts.as_ref().map(|starts| starts.as_tensor());
+        let mut attention = cudnn::Attention::new().causal(self.is_causal);
+        attention = self.scale.into_iter().fold(attention, cudnn::Attention::scale);
+        attention = draw.iter().fold(attention, |own, draw| own.dropout(self.dropout, draw));
+        let packed = starts.iter().zip(self.longest);
+        queue(packed.fold(attention, |own, (starts, longest)| own.packed(starts, longest)))
+    }
+
+    /// The mask of a call with the same sizes, but other values, layouts and options.
+    fn mask(&self, inputs: [&HostTensor; 3], steps: Option<&[i64]>) -> Result<HostTensor> {
+        let stream = &Device::new(0)?.stream()?;
+        let steps = steps.map(|steps| stream.upload_tensor(steps, &[steps.len()])).transpose()?;
+        self.described(stream, steps.as_ref().map(|own| own.as_tensor()).as_ref(), |attention| {
+            let layouts = inputs.map(|input| &input.layout);
+            observe_dropout(stream, layouts, |[q, k, v]| attention.eval(stream, [q, k, v]))
+        })
+    }
+
     fn scale_for(&self, width: usize) -> f64 {
         self.scale.unwrap_or((width.max(1) as f32).sqrt().recip()).into()
     }
@@ -116,7 +156,18 @@ fn draw(draw: &mut Draw, pass: Pass) -> Option<Case> {
     )?;
 
     let scale = draw.once_in(4).then(|| draw.pick(&[1.0, 0.3, 0.01, 1e-6]));
-    let attention = Attention { pass, is_causal: queries <= keys && draw.once_in(2), scale };
+    let mut attention =
+        Attention { scale, ..Attention::plain(pass, queries <= keys && draw.once_in(2)) };
+    let weights = product(&[batch, key_heads, group, queries, keys]);
+    if (1..=MOST_DROPPABLE).contains(&weights) && keys <= 64 * value_width && draw.once_in(4) {
+        attention.dropout = draw.pick(&[0.1, 0.25, 0.5]);
+    }
+    let sequences = draw.pick(&[0, 1, 2, 3, 5, 9, 40]);
+    let mean = queries as f64 / sequences.max(1) as f64;
+    let steps = (batch == 1 && queries == keys && draw.once_in(2)).then(|| {
+        attention.longest = Some(draw.pick(&[usize::MAX, 1, 64, 100, 128, 2 * mean as usize]));
+        Operand::input("steps", I64, &[sequences + 1], Values::around(0.8 * mean, mean))
+    });
     // The scores have a deviation of a third of this.
     let contrast = draw.pick(&[1.0, 4.0, 4.0, 4.0, 16.0, 64.0]);
     let spread = (contrast / attention.scale_for(width) / (width.max(1) as f64).sqrt()).sqrt();
@@ -136,12 +187,22 @@ fn draw(draw: &mut Draw, pass: Pass) -> Option<Case> {
     }
     let sizes = [batch, key_heads, group, queries, keys, width, value_width];
     let mut case = attention.case(draw.pick(&[F16, BF16]), sizes, values);
+    if pass == Pass::Gradients && [queries, width] == [keys, value_width] && draw.once_in(3) {
+        let shape = [batch, key_heads * (group + 2), keys, width];
+        case.operands.truncate(case.operands.len() - 3);
+        case.operands.push(Operand::output(
+            "fused_gradient",
+            case.operands[0].layout.dtype(),
+            &shape,
+        ));
+    }
     if draw.once_in(2) {
         // Heads inside tokens, as a projection leaves them.
         for operand in case.operands.iter_mut().filter(|operand| operand.name != "log_sums") {
             *operand = operand.ordered(&[0, 2, 1, 3]);
         }
     }
+    case.operands.extend(steps);
     Some(case)
 }
 
@@ -151,22 +212,29 @@ impl Operation for Attention {
         Call { stream, options, inputs }: Call<'_>,
         outputs: &mut [TensorMut<'_>],
     ) -> Result<()> {
-        let attention = cudnn::Attention::new().causal(self.is_causal).options(options);
-        let attention = self.scale.into_iter().fold(attention, cudnn::Attention::scale);
-        let read = ["queries", "keys", "values"].map(|name| &inputs[name]);
-        let [output, log_sums, gradients @ ..] = outputs else {
-            return attention.run(stream, read, &mut outputs[0]);
-        };
-        attention.run_for_training(stream, read, output, log_sums)?;
-        let [of_queries, of_keys, of_values] = gradients else { return Ok(()) };
-        let results = [&output.as_tensor(), &log_sums.as_tensor()];
-        attention.gradients(
-            stream,
-            read,
-            results,
-            &inputs["upstream"],
-            (of_queries, of_keys, of_values),
-        )
+        self.described(stream, inputs.get("steps"), |attention| {
+            let attention = attention.options(options);
+            let read = ["queries", "keys", "values"].map(|name| &inputs[name]);
+            let [output, log_sums, gradients @ ..] = outputs else {
+                return attention.run(stream, read, &mut outputs[0]);
+            };
+            attention.run_for_training(stream, read, output, log_sums)?;
+            let results = [&output.as_tensor(), &log_sums.as_tensor()];
+            match gradients {
+                [fused] => {
+                    attention.fused_gradients(stream, read, results, &inputs["upstream"], fused)
+                }
+                [q, k, v] => {
+                    attention.gradients(stream, read, results, &inputs["upstream"], (q, k, v))
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+
+    /// Repeatable gradients with dropout.
+    fn is_beyond_limits(&self, _: &Named<Layout>, gpu: &Properties) -> bool {
+        self.dropout > 0.0 && self.pass == Pass::Gradients && gpu.compute_capability.major > 9
     }
 
     fn reference<'a>(&'a self, hosts: &'a Named<HostTensor>, _: Options) -> Reference<'a> {
@@ -176,7 +244,19 @@ impl Operation for Attention {
             scale: self.scale_for(inputs[0].shape()[3]),
         };
         let mut results = exact.results(inputs, hosts.get("upstream"));
+        let steps = hosts.get("steps").map(|steps| {
+            (0..steps.shape()[0]).map(|at| steps.at(&[at]) as i64).collect::<Vec<_>>()
+        });
+        if let Some((steps, longest)) = steps.as_ref().zip(self.longest) {
+            let starts: Vec<_> = (1..=steps.len()).map(|end| steps[..end].iter().sum()).collect();
+            results = results.packed(&starts, longest);
+        }
+        // Only the fuzzer's own tests come here with no GPU. Any case would fail without its mask.
+        if let Some(Ok(mask)) = (self.dropout > 0.0).then(|| self.mask(inputs, steps.as_deref())) {
+            results = results.dropout(self.dropout, mask);
+        }
         Box::new(move |name, index| match name {
+            "fused_gradient" => results.fused_gradient(index),
             "output" => results.output(index),
             "log_sums" => results.log_sum(index),
             "query_gradient" => results.query_gradient(index),

@@ -87,10 +87,13 @@ fn draw(draw: &mut Draw) -> Option<Case> {
     }
     operands
         .push(transposed(Operand::new("output", role, output, result.shape()), draw.once_in(6)));
+    if gemm.activation.is_some() && matches!(output, F64 | F32 | F16 | BF16) && draw.once_in(2) {
+        operands.push(Operand::output("pre_activation", output, result.shape()));
+    }
     Some(Case::new(gemm, operands))
 }
 
-fn transposed(operand: Operand, is_transposed: bool) -> Operand {
+pub(super) fn transposed(operand: Operand, is_transposed: bool) -> Operand {
     let mut axes: Vec<_> = (0..operand.layout.shape().len()).collect();
     if let ([.., rows, columns], true) = (&mut axes[..], is_transposed) {
         std::mem::swap(rows, columns);
@@ -155,14 +158,19 @@ impl Operation for Gemm {
         gemm = inputs.get("a_scale").map_or(gemm, |of_a| gemm.scales(of_a, &inputs["b_scale"]));
         gemm = inputs.get("output_scale").into_iter().fold(gemm, cublas::Gemm::output_scale);
         gemm = self.activation.into_iter().fold(gemm, cublas::Gemm::activation);
-        gemm.run(stream, &inputs["a"], &inputs["b"], &mut outputs[0])
+        match outputs {
+            [output, kept] => {
+                gemm.run_for_training(stream, &inputs["a"], &inputs["b"], output, kept)
+            }
+            _ => gemm.run(stream, &inputs["a"], &inputs["b"], &mut outputs[0]),
+        }
     }
 
     fn reference<'a>(&'a self, hosts: &'a Named<HostTensor>, options: Options) -> Reference<'a> {
         let (a, b, output) = (&hosts["a"], &hosts["b"], &hosts["output"]);
         let (input, dtype) = (a.layout.dtype(), output.layout.dtype());
         let between = if dtype.size() == 1 { BF16 } else { dtype };
-        Box::new(move |_, index| {
+        Box::new(move |name, index| {
             let at = |name, absent| hosts.get(name).map_or(absent, |host| host.at(index));
             let sum = reference::gemm(a, b, index).losing(Expected::loss_of(input, options.tf32));
             let sum = sum.times(self.alpha * at("a_scale", 1.0) * at("b_scale", 1.0));
@@ -174,6 +182,11 @@ impl Operation for Gemm {
                 (_, I32) => sum.losing(0.0),
                 (F64, F64) => sum.losing(32.0 * f64::EPSILON),
                 _ => sum,
+            };
+            let sum = match hosts.get("pre_activation") {
+                Some(_) if name == "pre_activation" => return sum,
+                Some(_) => sum.rounded(dtype),
+                None => sum,
             };
             sum.activated(self.activation, dtype).times(at("output_scale", 1.0))
         })

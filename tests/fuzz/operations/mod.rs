@@ -5,6 +5,7 @@ pub(crate) mod convolution;
 mod fft;
 mod gather;
 pub(crate) mod gemm;
+mod gemm_gradients;
 mod index_add;
 mod indexing;
 mod linear;
@@ -24,6 +25,7 @@ use crate::{case::Case, draw::Draw};
 
 pub(crate) const KINDS: &[&[Kind]] = &[
     gemm::KINDS,
+    gemm_gradients::KINDS,
     linear::KINDS,
     packed::KINDS,
     convolution::KINDS,

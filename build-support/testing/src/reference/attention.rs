@@ -1,6 +1,6 @@
 //! Scaled dot-product attention and its gradients.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{collections::HashMap, ops::Range, rc::Rc};
 
 use crate::{Expected, HostTensor};
 
@@ -27,7 +27,17 @@ impl Attention {
         let tiny = Expected::exactly(0.0).rounded(inputs[0].layout.dtype()).slack;
         let rounding = Expected::exactly(1.0).rounded(inputs[0].layout.dtype()).slack;
         let (heads, rows) = (HashMap::new(), HashMap::new());
-        AttentionResults { attention: *self, inputs, upstream, rounding, tiny, heads, rows }
+        AttentionResults {
+            attention: *self,
+            dropout: None,
+            sequences: None,
+            inputs,
+            upstream,
+            rounding,
+            tiny,
+            heads,
+            rows,
+        }
     }
 
     /// The weight of each key that a query sees, and the logarithm of their divisor.
@@ -49,6 +59,10 @@ impl Attention {
 #[derive(Debug)]
 pub struct AttentionResults<'a> {
     attention: Attention,
+    /// The factor of the weights that are kept, and a tensor that is 1 for those.
+    dropout: Option<(f64, HostTensor)>,
+    /// The tokens of each, if they are packed.
+    sequences: Option<Vec<Range<usize>>>,
     inputs: [&'a HostTensor; 3],
     upstream: Option<&'a HostTensor>,
     /// The relative error of a rounding to the tensors' type, and the absolute one near 0.
@@ -65,7 +79,7 @@ type Head = [Vec<Vec<f64>>; 2];
 /// All that follows from one query.
 #[derive(Debug)]
 struct Row {
-    /// Of the keys that it sees.
+    /// Up to the last key that it sees, and after any dropout.
     weights: Vec<Expected>,
     log_sum: Expected,
     output: Vec<Expected>,
@@ -90,6 +104,24 @@ fn weighted(terms: impl Iterator<Item = (Expected, f64)>) -> Expected {
 }
 
 impl AttentionResults<'_> {
+    /// With dropout that keeps the weights where `mask` is 1.
+    pub fn dropout(self, probability: f32, mask: HostTensor) -> Self {
+        Self { dropout: Some((1.0 / (1.0 - f64::from(probability)), mask)), ..self }
+    }
+
+    /// For packed sequences, whose starts may be any numbers.
+    pub fn packed(self, starts: &[i64], longest: usize) -> Self {
+        let tokens = self.inputs[0].shape()[2];
+        let raised = |last: &mut usize, &start: &i64| {
+            *last = (start.max(0) as usize).clamp(*last, tokens);
+            Some(*last)
+        };
+        let starts: Vec<_> = starts.iter().scan(0, raised).collect();
+        let sequences =
+            starts.windows(2).map(|pair| pair[0]..pair[0] + longest.min(pair[1] - pair[0]));
+        Self { sequences: Some(sequences.collect()), ..self }
+    }
+
     fn head(&mut self, batch: usize, head: usize) -> Rc<Head> {
         let ([_, keys, values], head) = (self.inputs, Attention::key_head(self.inputs, head));
         let matrix = |tensor: &HostTensor| {
@@ -113,8 +145,18 @@ impl AttentionResults<'_> {
     fn solve(&mut self, at: [usize; 3]) -> Row {
         let (Attention { is_causal, scale }, queries) = (self.attention, self.inputs[0]);
         let ([keys, values], query) = (&*self.head(at[0], at[1]), vector(queries, at));
-        let seen = keys.len() - if is_causal { queries.shape()[2] - 1 - at[2] } else { 0 };
-        let scores: Vec<_> = keys[..seen].iter().map(|key| dot(&query, key).times(scale)).collect();
+        let mut seen = 0..keys.len() - if is_causal { queries.shape()[2] - 1 - at[2] } else { 0 };
+        if let Some(sequences) = &self.sequences {
+            let Some(own) = sequences.iter().find(|own| own.contains(&at[2])) else {
+                let zero = Expected::exactly(0.0);
+                let output = vec![zero; self.inputs[2].shape()[3]];
+                return Row { weights: vec![], log_sum: zero, output, gradients: vec![] };
+            };
+            seen = own.start..own.end.min(seen.end);
+        }
+        let hidden = (0..seen.start).map(|_| Expected::exactly(f64::NEG_INFINITY));
+        let scores: Vec<_> =
+            hidden.chain(seen.map(|key| dot(&query, &keys[key]).times(scale))).collect();
         let top = scores.iter().map(|score| score.value).fold(f64::NEG_INFINITY, f64::max);
         let log_sum = top + scores.iter().map(|score| (score.value - top).exp()).sum::<f64>().ln();
         // A weight moves with its own score, and with the divisor.
@@ -123,7 +165,14 @@ impl AttentionResults<'_> {
             let value = (score.value - log_sum).exp();
             Expected { value, slack: value * (2.0 * self.rounding + drift) + self.tiny }
         };
-        let weights: Vec<_> = scores.iter().map(weight).collect();
+        let factor = |key: usize| {
+            let own =
+                |(factor, mask): &(f64, HostTensor)| factor * mask.at(&[at[0], at[1], at[2], key]);
+            self.dropout.as_ref().map_or(1.0, own)
+        };
+        let undropped: Vec<_> = scores.iter().map(weight).collect();
+        let weights: Vec<_> =
+            undropped.iter().enumerate().map(|(key, weight)| weight.times(factor(key))).collect();
         let column = |column: usize| {
             weights.iter().zip(values).map(move |(&weight, value)| (weight, value[column]))
         };
@@ -145,8 +194,8 @@ impl AttentionResults<'_> {
                 Expected { value: exact.value, slack }
             });
             let mean = weighted(stored.zip(upstream.iter().copied()));
-            gradients.extend(weights.iter().zip(values).map(|(weight, value)| {
-                let own = dot(&upstream, value);
+            gradients.extend(undropped.iter().enumerate().map(|(key, weight)| {
+                let own = dot(&upstream, &values[key]).times(factor(key));
                 let rounded = (2.0 * self.rounding * weight.value + weight.slack)
                     * (own.value.abs() + mean.value.abs());
                 let slack = weight.value * (own.slack + mean.slack) + rounded + self.tiny;
@@ -193,6 +242,17 @@ impl AttentionResults<'_> {
         self.over_queries(at, |row| &row.weights, self.upstream.expect("an upstream gradient"))
     }
 
+    /// One element of all three gradients, joined along the axis of heads.
+    pub fn fused_gradient(&mut self, at: &[usize]) -> Expected {
+        let [heads, key_heads, _] = self.inputs.map(|input| input.shape()[1]);
+        let past = |heads: usize| [at[0], at[1] - heads, at[2], at[3]];
+        match at[1] {
+            head if head < heads => self.query_gradient(at),
+            head if head < heads + key_heads => self.key_gradient(&past(heads)),
+            _ => self.value_gradient(&past(heads + key_heads)),
+        }
+    }
+
     /// Sums over the queries that see a key. Each head's part may be rounded before they are added.
     fn over_queries(
         &mut self,
@@ -235,10 +295,22 @@ mod tests {
 
     #[test]
     fn the_gradients_agree_with_finite_differences() {
+        agree_with_finite_differences([3, 4, 3], |results| results);
+        agree_with_finite_differences([7, 7, 3], |results| {
+            let layout = Layout::contiguous(DType::U8, &[1, 4, 7, 7]).unwrap();
+            let mask = HostTensor { layout, bytes: vec![1, 0, 1, 1, 0] };
+            results.dropout(0.4, mask).packed(&[1, 3, 2, 9], 3)
+        });
+    }
+
+    fn agree_with_finite_differences(
+        sizes: [usize; 3],
+        describe: fn(AttentionResults<'_>) -> AttentionResults<'_>,
+    ) {
         let (attention, all) =
-            (Attention { is_causal: true, scale: 0.7 }, tensors(DType::F64, [3, 4, 3]));
+            (Attention { is_causal: true, scale: 0.7 }, tensors(DType::F64, sizes));
         let [queries, keys, values, upstream] = &all;
-        let mut results = attention.results([queries, keys, values], Some(upstream));
+        let mut results = describe(attention.results([queries, keys, values], Some(upstream)));
         for (input, own) in all[..3].iter().enumerate() {
             for at in indices(own.shape()) {
                 let loss = |step: f64| {
@@ -248,7 +320,7 @@ mod tests {
                         HostTensor::repeating(own.layout, numbers.collect::<Vec<_>>().into_iter());
                     let mut inputs = [queries, keys, values];
                     inputs[input] = &moved;
-                    let mut results = attention.results(inputs, None);
+                    let mut results = describe(attention.results(inputs, None));
                     indices(upstream.shape())
                         .map(|at| results.output(&at).value * upstream.at(&at))
                         .sum::<f64>()

@@ -1,0 +1,246 @@
+//! The products for training.
+
+use cutwater_core::{
+    Activation, Activation::*, DType, DType::*, ErrorKind::*, Layout, PlanOptions, Result,
+    TensorBuf,
+};
+use cutwater_cublas::Gemm;
+use cutwater_testing::{
+    Expected, Outcome, assert_refused, random, reference,
+    sample::{Cases, Sample},
+    tensor,
+};
+
+/// A layer's three products.
+struct Layer {
+    dtype: DType,
+    sizes: [usize; 3],
+    activation: Activation,
+    /// Whether the tensors have any layout, and not those of a model.
+    is_awkward: bool,
+    alpha: f64,
+    beta: f64,
+    options: PlanOptions,
+}
+
+impl Layer {
+    fn usual(dtype: DType, sizes: [usize; 3]) -> Self {
+        let (activation, options) = (GeluTanh, PlanOptions::new());
+        Self { dtype, sizes, activation, is_awkward: false, alpha: 1.0, beta: 0.0, options }
+    }
+
+    fn sample(&self, cases: &mut Cases, dtype: DType, shape: &[usize]) -> Result<Sample> {
+        match self.is_awkward {
+            true => cases.any(dtype, shape),
+            false => cases.random(Layout::contiguous(dtype, shape)?, 0),
+        }
+    }
+
+    fn gemm<'a>(&self) -> Gemm<'a> {
+        Gemm::new().alpha(self.alpha).beta(self.beta).options(self.options)
+    }
+
+    /// Returns all that the products wrote.
+    fn check(&self, seed: u64) -> Result<Vec<Vec<f64>>> {
+        let Self { dtype, sizes: [m, n, k], activation, is_awkward, alpha, beta, .. } = *self;
+        let case = format!("{m}×{n}×{k}, {activation}, alpha {alpha}, beta {beta}, {is_awkward}");
+        let (cases, wide) = (&mut Cases::new(seed)?, if dtype == F64 { F64 } else { F32 });
+        let mut new = |dtype, shape: &[usize]| self.sample(cases, dtype, shape);
+        let (a, b, bias) = (new(dtype, &[m, k])?, new(dtype, &[k, n])?, new(dtype, &[n])?);
+        let (mut output, mut kept) = (new(dtype, &[m, n])?, new(dtype, &[m, n])?);
+        let (given, mut gradient) = (new(dtype, &[m, n])?, new(dtype, &[m, n])?);
+        let (mut of_weight, mut sums) = (new(wide, &[n, k])?, [new(wide, &[n])?, new(wide, &[n])?]);
+        let stream = &cases.stream;
+
+        // Small sums, which the activation bends.
+        let (small, bias_tensor) = (alpha / 8.0 / (k.max(1) as f64).sqrt(), bias.as_tensor()?);
+        let layer = self.gemm().alpha(small).bias(&bias_tensor).activation(activation);
+        layer.run_for_training(
+            stream,
+            tensor!(a),
+            tensor!(b),
+            tensor!(mut output),
+            tensor!(mut kept),
+        )?;
+        let before = |at: &[usize]| {
+            let sum = reference::gemm(&a.host, &b.host, at).times(small);
+            let terms = [beta * output.host.at(at), bias.host.at(at)];
+            terms.into_iter().fold(sum, |sum, term| sum.rounded(dtype).plus(term))
+        };
+        kept.check_some(stream, &format!("kept, {case}"), 300, before)?;
+        output
+            .check_some(stream, &case, 300, |at| before(at).activated(Some(activation), dtype))?;
+
+        self.gemm().activation(activation).activation_gradient(
+            stream,
+            tensor!(a),
+            tensor!(b),
+            tensor!(given),
+            tensor!(mut gradient),
+            Some(tensor!(mut sums[0])),
+        )?;
+        let through = |at: &[usize]| {
+            let sum = reference::gemm(&a.host, &b.host, at).times(alpha);
+            sum.through(activation, given.host.at(at), dtype)
+        };
+        gradient.check_some(stream, &format!("activation's gradient, {case}"), 300, through)?;
+        sums[0].check_some(stream, &format!("its sums, {case}"), 8, |at| {
+            let terms = (0..m).map(|row| through(&[row, at[0]]).rounded(dtype));
+            Expected::sum_of(terms).plus(beta * sums[0].host.at(at))
+        })?;
+
+        let (upstream, input) = (given.as_tensor()?, a.as_tensor()?);
+        let [_, of_bias] = &mut sums;
+        self.gemm().parameter_gradients(
+            stream,
+            &upstream,
+            &input,
+            tensor!(mut of_weight),
+            tensor!(mut of_bias),
+        )?;
+        for (sample, name) in [(&of_weight, "weight"), (&*of_bias, "bias")] {
+            sample.check_some(stream, &format!("{name}'s gradient, {case}"), 200, |at| {
+                let input = |row| at.get(1).map_or(1.0, |&column| a.host.at(&[row, column]));
+                let sum: Expected =
+                    (0..m).map(|row| given.host.at(&[row, at[0]]) * input(row)).collect();
+                sum.times(alpha).plus(beta * sample.host.at(at))
+            })?;
+        }
+        [&output, &kept, &gradient, &of_weight, &sums[0], &sums[1]]
+            .map(|own| own.read(stream))
+            .into_iter()
+            .collect()
+    }
+}
+
+pub(crate) fn a_models_layers_agree() -> Outcome {
+    for (dtype, sizes) in [(BF16, [520, 776, 136]), (F16, [256, 128, 64]), (F32, [70, 132, 24])] {
+        let layer = Layer::usual(dtype, sizes);
+        layer.check(1)?;
+        Layer { alpha: -0.5, beta: 1.0, ..layer }.check(2)?;
+    }
+    let options = PlanOptions::new().autotune(true);
+    Layer { options, ..Layer::usual(BF16, [512, 256, 128]) }.check(3)?;
+    Ok(())
+}
+
+pub(crate) fn random_layers_agree<const SEED: u64>() -> Outcome {
+    let mut cases = Cases::new(SEED)?;
+    for activation in [Relu, Gelu, GeluTanh, Silu] {
+        let sizes = [(); 3].map(|()| cases.pick(&[0, 1, 7, 24, 64, 72, 129, 136]));
+        let usual = Layer::usual(cases.pick(&[BF16, F16, F32, F64]), sizes);
+        let (beta, is_awkward) = (cases.pick(&[0.0, 1.0, -0.5]), cases.once_in(2));
+        Layer { activation, is_awkward, beta, ..usual }.check(SEED)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn repeatable_layers_have_the_same_bits() -> Outcome {
+    // Many rows, so that the weight's gradient is summed in parts.
+    let options = PlanOptions::new().repeatable(true);
+    let layer = Layer { options, ..Layer::usual(BF16, [4096, 64, 32]) };
+    assert!(layer.check(1)? == layer.check(1)?);
+    Ok(())
+}
+
+/// Two layers in f64, whose loss is their output's product with a fixed gradient.
+pub(crate) fn gradients_agree_with_finite_differences() -> Outcome {
+    const SHAPES: [&[usize]; 5] = [&[6, 4], &[6], &[5, 4], &[3, 6], &[5, 3]];
+    let stream = &Cases::new(0)?.stream;
+    let values = [0, 1, 2, 3, 4].map(|place| {
+        let values = random::<f32>(place as u64, SHAPES[place].iter().product());
+        values.into_iter().map(f64::from).collect::<Vec<_>>()
+    });
+    let upload = |place: usize| stream.upload_tensor(&values[place], SHAPES[place]);
+    let (x, down, upstream) = (upload(2)?, upload(3)?, upload(4)?);
+    for activation in [Relu, Gelu, GeluTanh, Silu] {
+        let layer = Gemm::new().activation(activation);
+        let forward = |parameters: [&[f64]; 2]| -> Result<(f64, TensorBuf)> {
+            let [up, bias] = [0, 1].map(|own| stream.upload_tensor(parameters[own], SHAPES[own]));
+            let [hidden, kept] =
+                layer.bias(&bias?.as_tensor()).eval_for_training(stream, &x, &up?.t()?)?;
+            let y: Vec<f64> =
+                stream.download_tensor(&Gemm::new().eval(stream, &hidden, &down.t()?)?)?;
+            Ok((y.iter().zip(&values[4]).map(|(y, upstream)| y * upstream).sum(), kept))
+        };
+        let (_, kept) = forward([&values[0], &values[1]])?;
+        let of_kept = layer.eval_activation_gradient(stream, &upstream, &down, &kept)?;
+        for (place, gradient) in
+            Gemm::new().eval_parameter_gradients(stream, &of_kept, &x)?.iter().enumerate()
+        {
+            for (number, actual) in stream.download_tensor::<f64>(gradient)?.into_iter().enumerate()
+            {
+                let loss = |step: f64| {
+                    let mut moved = values.clone();
+                    moved[place][number] += step;
+                    forward([&moved[0], &moved[1]]).map(|(loss, _)| loss)
+                };
+                let slope = (loss(1e-6)? - loss(-1e-6)?) / 2e-6;
+                assert!(
+                    (actual - slope).abs() < 1e-7,
+                    "{activation}, {place}, {number}: {actual}, not {slope}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn vast_values_before_the_activation_give_finite_gradients() -> Outcome {
+    let cases = Cases::new(0)?;
+    let ones = cases.of(BF16, &[128, 128], &[1.0])?;
+    let given = [3e38, -3e38, 1e20, -1e20, 1e13, 300.0, -300.0, 9.0, -9.0, 5.0, -5.0, 1e-30, 0.0];
+    let (given, mut gradient) =
+        (cases.of(BF16, &[128, 128], &given)?, cases.of(BF16, &[128, 128], &[0.0])?);
+    let (layer, stream) = (Gemm::new().activation(GeluTanh), &cases.stream);
+    layer.activation_gradient(
+        stream,
+        tensor!(ones),
+        tensor!(ones),
+        tensor!(given),
+        tensor!(mut gradient),
+        None,
+    )?;
+    Ok(gradient.check(stream, "vast values", |number| {
+        let Expected { value, slack } =
+            Expected::exactly(128.0).through(GeluTanh, given.values[number], BF16);
+        (value, slack)
+    })?)
+}
+
+pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
+    let cases = Cases::new(0)?;
+    let new = |dtype, shape: &[usize]| cases.of(dtype, shape, &[1.0]);
+    let (square, wide, bytes) = (new(BF16, &[4, 4])?, new(BF16, &[4, 5])?, new(I8, &[4, 4])?);
+    let (square, wide, bytes) = (&square.as_tensor()?, &wide.as_tensor()?, &bytes.as_tensor()?);
+    let (mut output, mut short) = (new(BF16, &[4, 4])?, new(F32, &[3])?);
+    let (stream, gelu) = (&cases.stream, Gemm::new().activation(Gelu));
+    let refused = |gemm: Gemm<'_>, given, kind, words: &[&str]| {
+        assert_refused(gemm.eval_activation_gradient(stream, square, square, given), kind, words)
+    };
+    refused(Gemm::new(), square, InvalidArgument, &["no activation"]);
+    refused(gelu, wide, InvalidArgument, &["before the activation", "[4, 4]"]);
+    refused(gelu, bytes, Unsupported, &["before the activation", "bf16"]);
+    refused(gelu.beta(1.0), square, InvalidArgument, &["beta"]);
+    refused(gelu.bias(square), square, InvalidArgument, &["bias"]);
+    let kept =
+        gelu.run_for_training(stream, square, square, tensor!(mut output), tensor!(mut short));
+    assert_refused(kept, InvalidArgument, &["before the activation", "[4, 4]"]);
+    let sums = Gemm::new().parameter_gradients(
+        stream,
+        square,
+        square,
+        tensor!(mut output),
+        tensor!(mut short),
+    );
+    assert_refused(sums, InvalidArgument, &["the bias's gradient", "[4]"]);
+    assert_refused(
+        gelu.eval_parameter_gradients(stream, square, square),
+        InvalidArgument,
+        &["gelu"],
+    );
+    let uneven = Gemm::new().eval_parameter_gradients(stream, square, &wide.t()?);
+    assert_refused(uneven, InvalidArgument, &["[4, 4]", "[5, 4]"]);
+    assert!(output.read(stream)?.iter().all(|&value| value == 1.0));
+    Ok(())
+}
