@@ -3,8 +3,9 @@
 use cutwater_core::Result;
 
 use crate::{
-    activation, add, attention, fallback, few_rows, gather, index_add, map, optimizer, packed, pad,
-    pool, random, reduce, rotary, rows, sample::Sample, sampling, scan, sequences, sort,
+    activation, add, attention, cross_entropy, fallback, few_rows, gather, index_add, map,
+    norm_gradients, optimizer, packed, pad, pool, random, reduce, rotary, rows, sample::Sample,
+    sampling, scan, sequences, sort,
 };
 
 /// Every form of every kernel, for a GPU with or without thread block clusters.
@@ -13,11 +14,13 @@ pub fn samples(has_clusters: bool) -> Result<Vec<Sample>> {
         activation::samples::all(),
         vec![add::sample()],
         attention::samples::all(has_clusters)?,
+        cross_entropy::samples::all(has_clusters)?,
         fallback::samples::all(),
         few_rows::samples::all(has_clusters),
         gather::samples::all()?,
         index_add::samples::all()?,
         map::samples::all()?,
+        norm_gradients::samples::all()?,
         optimizer::samples::all(),
         packed::samples::all(),
         pad::samples::all()?,

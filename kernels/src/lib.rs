@@ -23,6 +23,7 @@ mod add;
 mod attention;
 mod catalogue;
 mod concat;
+mod cross_entropy;
 mod expr;
 mod fallback;
 mod few_rows;
@@ -33,6 +34,7 @@ mod index_add;
 pub mod internal;
 mod lines;
 mod map;
+mod norm_gradients;
 mod optimizer;
 mod packed;
 mod pad;
@@ -55,6 +57,7 @@ mod window;
 pub use add::add;
 pub use attention::CachedAttention;
 pub use concat::{concat, eval_concat};
+pub use cross_entropy::CrossEntropy;
 pub use expr::{AnyExpr, Expr, Float, Integer, Number, Value};
 pub use few_rows::Weights;
 pub use gather::{
@@ -63,6 +66,7 @@ pub use gather::{
 };
 pub use index_add::{IndexAdd, eval_index_add, index_add};
 pub use map::{copy, eval_copy, eval_map, eval_map_many, map, map_many};
+pub use norm_gradients::NormGradients;
 pub use optimizer::{AdamW, Parameter, Sgd};
 pub use packed::{GgufType, PackedWeights};
 pub use pool::Pooling;
@@ -70,7 +74,8 @@ pub use random::{Generator, draw::Draw, dropout::Dropout};
 pub use reduce::{Reduction, eval_map_reduce, eval_reduce, map_reduce, reduce};
 pub use rotary::Rotary;
 pub use rows::{
-    Norm, eval_log_softmax, eval_softmax, log_softmax, log_softmax_in_place, softmax,
+    Norm, eval_log_softmax, eval_log_softmax_gradient, eval_softmax, eval_softmax_gradient,
+    log_softmax, log_softmax_gradient, log_softmax_in_place, softmax, softmax_gradient,
     softmax_in_place,
 };
 pub use sampling::Sampler;

@@ -22,6 +22,17 @@ impl FromIterator<f64> for Expected {
     }
 }
 
+/// A sum of results, whose errors add up too.
+impl std::iter::Sum for Expected {
+    fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
+        let add = |sum: Self, term: Self| Self {
+            value: sum.value + term.value,
+            slack: sum.slack + term.slack,
+        };
+        terms.fold(Self::exactly(0.0), add)
+    }
+}
+
 /// Half the gap above 1, and half the smallest gap.
 fn gaps(dtype: DType) -> (f64, f64) {
     let (fraction, smallest) = match dtype {

@@ -2,7 +2,8 @@
 #![expect(missing_docs, reason = "the names say it")]
 
 use cutwater_core::{
-    Buffer, DType, Device, Layout, Result, Stream, Tensor, View, internal::tensor_at,
+    Buffer, DType, Device, Layout, Result, Stream, Tensor, TensorMut, View,
+    internal::{tensor_at, tensor_mut_at},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
@@ -178,6 +179,11 @@ impl Sample {
         tensor_at(&self.memory, self.start / self.layout.dtype().size(), self.layout)
     }
 
+    /// As [`as_tensor`](Self::as_tensor), for writing.
+    pub fn as_tensor_mut(&mut self) -> Result<TensorMut<'_>> {
+        tensor_mut_at(&mut self.memory, self.start / self.layout.dtype().size(), self.layout)
+    }
+
     /// The values now. Panics if any memory but theirs was written.
     pub fn read(&self, stream: &Stream) -> Result<Vec<f64>> {
         let (dtype, size) = (self.layout.dtype(), self.layout.dtype().size());
@@ -208,6 +214,12 @@ impl Sample {
             assert!(is_allowed, "element {number} of {self} is {actual}, not {value}: {case}");
         }
         Ok(())
+    }
+
+    /// [`check`](Self::check) against a list in row-major order.
+    #[track_caller]
+    pub fn check_all(&self, stream: &Stream, case: &str, expected: &[Expected]) -> Result<()> {
+        self.check(stream, case, |i| (expected[i].value, expected[i].slack))
     }
 
     /// Panics if any value is NaN, or unless those at up to `count` indices are as `expected`.

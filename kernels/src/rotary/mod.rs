@@ -33,7 +33,7 @@ const MOST_WIDTH: usize = 1 << 29;
 ///
 /// The first `2 × pairs` elements of a head are rotated, and the rest are kept. No position is out
 /// of range. Up to ±2²⁴ the angle is within 10⁻⁶ for frequencies up to 1, and a larger position is
-/// first rounded to f32. Negated frequencies give the inverse, which is also the gradient.
+/// first rounded to f32.
 ///
 /// ```no_run
 /// # use cutwater_core::{Result, Stream, TensorBuf};
@@ -90,7 +90,7 @@ impl<'a> Rotary<'a> {
         positions: &Tensor<'_>,
         output: &mut TensorMut<'_>,
     ) -> Result<()> {
-        self.launch(stream, Some(input), positions, output)
+        self.launch(stream, Pass::Forward, Some(input), positions, output)
     }
 
     /// [`run`](Self::run) that replaces its input.
@@ -100,22 +100,63 @@ impl<'a> Rotary<'a> {
         positions: &Tensor<'_>,
         tensor: &mut TensorMut<'_>,
     ) -> Result<()> {
-        self.launch(stream, None, positions, tensor)
+        self.launch(stream, Pass::Forward, None, positions, tensor)
+    }
+
+    /// Queues the gradient of the input, from that of the output: the same rotation backwards, with
+    /// the same scale.
+    #[doc(alias = "backward")]
+    pub fn input_gradient(
+        &self,
+        stream: &Stream,
+        output_gradient: &Tensor<'_>,
+        positions: &Tensor<'_>,
+        input_gradient: &mut TensorMut<'_>,
+    ) -> Result<()> {
+        self.launch(stream, Pass::Backward, Some(output_gradient), positions, input_gradient)
+    }
+
+    /// [`input_gradient`](Self::input_gradient) into a new, contiguous tensor.
+    pub fn eval_input_gradient(
+        &self,
+        stream: &Stream,
+        output_gradient: &dyn AsTensor,
+        positions: &dyn AsTensor,
+    ) -> Result<TensorBuf> {
+        let given = output_gradient.as_tensor();
+        internal::new_output(stream, contiguous(given.layout())?, |gradient| {
+            self.input_gradient(stream, &given, &positions.as_tensor(), gradient)
+        })
+    }
+
+    /// [`input_gradient`](Self::input_gradient) that replaces the output's gradient.
+    pub fn input_gradient_in_place(
+        &self,
+        stream: &Stream,
+        positions: &Tensor<'_>,
+        gradient: &mut TensorMut<'_>,
+    ) -> Result<()> {
+        self.launch(stream, Pass::Backward, None, positions, gradient)
     }
 
     fn launch(
         &self,
         stream: &Stream,
+        pass: Pass,
         input: Option<&Tensor<'_>>,
         positions: &Tensor<'_>,
         output: &mut TensorMut<'_>,
     ) -> Result<()> {
         let to = output.placement();
         let from = input.map_or(to, Tensor::placement);
-        let [batch, heads, length, width] = axes("the input", &from.layout)?;
-        check_float("the input", &from.layout)?;
-        check_dtype("the output", &to.layout, from.dtype())?;
-        check_shape("the output", &to.layout, from.layout.shape())?;
+        let (read, written) = match pass {
+            Pass::Forward => ("the input", "the output"),
+            Pass::Backward => ("the output's gradient", "the input's gradient"),
+        };
+        let [batch, heads, length, width] = axes(read, &from.layout)?;
+        check_float(read, &from.layout)?;
+        check_dtype(written, &to.layout, from.dtype())?;
+        check_shape(written, &to.layout, from.layout.shape())?;
         check_index("the positions' tensor", positions.layout())?;
         let each = broadcast("the positions' tensor", positions.layout(), &[batch, length])?;
         self.check(width)?;
@@ -130,7 +171,8 @@ impl<'a> Rotary<'a> {
         let problem =
             words::<15>(&[to.layout.strides(), from.layout.strides(), each.strides(), &sizes]);
         let frequency = self.frequencies.layout().dtype();
-        let kernel = RotaryKernel { element: to.dtype(), position: each.dtype(), frequency, len };
+        let kernel =
+            RotaryKernel { element: to.dtype(), position: each.dtype(), frequency, len, pass };
         let device = stream.device();
         let grid = grid((batch * heads * length * shares).div_ceil(THREADS), [THREADS, 1])
             .dependent(Hardware::of(&device)?.overlaps_launches);
@@ -205,8 +247,15 @@ pub(crate) fn pack_len(pairs: usize, tensors: &[Placement]) -> usize {
     })
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Pass {
+    Forward,
+    Backward,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct RotaryKernel {
+    pass: Pass,
     element: DType,
     position: DType,
     frequency: DType,
@@ -222,12 +271,14 @@ impl Variant for RotaryKernel {
     ];
 
     fn source(&self) -> String {
-        let Self { element, position, frequency, len } = self;
+        let Self { pass, element, position, frequency, len } = self;
+        let is_backward = *pass == Pass::Backward;
         format!(
             "using Element = {element};\n\
              using Position = {position};\n\
              using Frequency = {frequency};\n\
              constexpr int THREADS = {THREADS}, LEN = {len};\n\
+             constexpr bool IS_BACKWARD = {is_backward};\n\
              #include \"rotary.cu\"\n"
         )
     }

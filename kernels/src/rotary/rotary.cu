@@ -1,6 +1,6 @@
 // Rotary embeddings. A thread takes one `Pairs`, so the output may be the input.
 //
-// Given: what rotation.cuh takes, Position and THREADS.
+// Given: what rotation.cuh takes, Position, THREADS and IS_BACKWARD.
 #include "rotation.cuh"
 
 struct Problem {
@@ -24,7 +24,7 @@ kernel(Element* output, const Element* input, const Position* positions, const F
     pairs.load(input + problem.input.to(batch, head, token), problem.input.column, problem.width);
     if (pairs.first < rotation.pairs) {
         pairs.load_frequencies(frequencies, rotation);
-        pairs.rotate(rotation, f32(position));
+        pairs.rotate(rotation, IS_BACKWARD ? -f32(position) : f32(position));
     }
     pairs.store(output + problem.output.to(batch, head, token), problem.output.column, problem.width);
 }

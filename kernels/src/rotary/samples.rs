@@ -2,12 +2,12 @@
 
 use cutwater_core::DType::*;
 
-use super::RotaryKernel;
+use super::{Pass, RotaryKernel};
 use crate::sample::Sample;
 
 pub(crate) fn all() -> Vec<Sample> {
-    let sample = |(element, position, frequency, len)| {
-        Sample::of(&RotaryKernel { element, position, frequency, len })
+    let sample = |(pass, element, position, frequency, len)| {
+        Sample::of(&RotaryKernel { pass, element, position, frequency, len })
     };
-    [(BF16, I32, F32, 8), (F32, U64, F64, 1)].map(sample).into()
+    [(Pass::Forward, BF16, I32, F32, 8), (Pass::Backward, F32, U64, F64, 1)].map(sample).into()
 }

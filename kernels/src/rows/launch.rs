@@ -1,183 +1,181 @@
-//! Checks the tensors of a softmax or a norm, makes their rows dense, and launches the kernel.
+//! Checks the tensors of a softmax or a norm, and launches the kernel.
 #![allow(unsafe_code)]
 
-use cutwater_core::{
-    ArgumentList, Device, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error, internal,
+use cutwater_core::{DType, Layout, Result, Stream, Tensor, TensorMut, error, internal};
+
+use super::{
+    operands::{Operand, Problem, Role, Roles, row_len, with_dense_rows},
+    plan::{self, Passes, Plan, Room},
+};
+use crate::{
+    Expr, map,
+    tensor::{check_dtype, check_float, check_shape},
+    variant::{Files, Variant, files},
 };
 
-use super::plan::{self, Plan, Problem, Room, Statistic};
-use crate::{
-    copy,
-    hardware::Hardware,
-    tensor::{Placed, check_float, check_shape, contiguous, rearranged, write_through},
-    variant::Variant,
-};
+/// The structs of `statistics.cuh`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Statistic {
+    Softmax,
+    LogSoftmax,
+    LayerNorm,
+    RmsNorm,
+}
 
 /// What is done to each row.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct RowOperation<'a> {
-    pub(super) statistic: Statistic,
+pub(crate) struct RowOperation<'a> {
+    pub(crate) statistic: Statistic,
     pub(super) epsilon: f32,
-    pub(super) weight: Option<&'a Tensor<'a>>,
-    pub(super) bias: Option<&'a Tensor<'a>>,
+    pub(crate) weight: Option<&'a Tensor<'a>>,
+    pub(crate) bias: Option<&'a Tensor<'a>>,
 }
 
-pub(super) enum Residual<'a, 'b> {
-    Absent,
-    Added(&'a Tensor<'b>),
-    Updated(&'a mut TensorMut<'b>),
+/// The tensors that a call of a norm may have, besides its input and its output.
+pub(super) struct Extras<'a> {
+    pub(super) residual: Operand<'a>,
+    pub(super) sum: Operand<'a>,
+    pub(super) statistics: Operand<'a>,
 }
+
+impl<'a> Extras<'a> {
+    pub(super) const NONE: Self =
+        Self { residual: Operand::Absent, sum: Operand::Absent, statistics: Operand::Absent };
+
+    pub(super) fn adding(residual: Operand<'a>) -> Self {
+        Self { residual, ..Self::NONE }
+    }
+
+    fn check(&self, input: &Layout) -> Result<()> {
+        if let Some(residual) = self.residual.layout() {
+            if ![input.dtype(), DType::F32].contains(&residual.dtype()) {
+                return Err(error!(
+                    Unsupported,
+                    "the residual is {residual}, but must be f32 or have the input's type, {}; \
+                     `copy` converts",
+                    input.dtype()
+                ));
+            }
+            check_shape("the residual", residual, input.shape())?;
+            if let Some(sum) = self.sum.layout() {
+                check_dtype("the sum", sum, residual.dtype())?;
+                check_shape("the sum", sum, input.shape())?;
+            }
+        }
+        self.statistics.layout().map_or(Ok(()), |statistics| check_statistics(statistics, input))
+    }
+}
+
+/// The layout of new statistics.
+pub(super) fn statistics_of(input: &Layout) -> Result<Layout> {
+    row_len("the input", input)?;
+    Layout::contiguous(DType::F32, &[&input.shape()[..input.shape().len() - 1], &[2]].concat())
+}
+
+pub(crate) fn check_statistics(statistics: &Layout, input: &Layout) -> Result<()> {
+    check_dtype("the statistics' tensor", statistics, DType::F32)?;
+    check_shape("the statistics' tensor", statistics, statistics_of(input)?.shape())
+}
+
+pub(super) const ROLES: &Roles<7> = &[
+    ("Output", Role::Rows),
+    ("Input", Role::Rows),
+    ("Residual", Role::Rows),
+    ("Weight", Role::Vector),
+    ("Bias", Role::Vector),
+    ("Sum", Role::Rows),
+    ("Saved", Role::PerRow),
+];
 
 impl RowOperation<'_> {
+    pub(super) fn new(statistic: Statistic, epsilon: f32) -> Self {
+        Self { statistic, epsilon, weight: None, bias: None }
+    }
+
     /// With no `input`, the output's previous contents are the input.
     pub(super) fn run(
         &self,
         stream: &Stream,
         input: Option<&Tensor<'_>>,
-        residual: Residual<'_, '_>,
         output: &mut TensorMut<'_>,
+        extras: Extras<'_>,
     ) -> Result<()> {
         let input_layout = input.map_or(output.layout(), Tensor::layout);
-        self.check(input_layout, residual.layout(), output.layout())?;
+        self.check(input_layout)?;
+        check_float("the output", output.layout())?;
+        check_shape("the output", output.layout(), input_layout.shape())?;
+        extras.check(input_layout)?;
         internal::check_device(stream, output.memory().device())?;
+        let Extras { residual, sum, mut statistics } = extras;
         if output.layout().extent() == 0 {
-            return Ok(());
+            return match &mut statistics {
+                Operand::Written(statistics) => map(stream, Expr::from(f32::NAN), statistics),
+                _ => Ok(()),
+            };
         }
-        // The kernel takes dense rows only, so any other tensor goes through a copy.
-        let dense = |tensor: Option<&Tensor<'_>>| {
-            let sparse = tensor.filter(|tensor| !has_dense_rows(tensor.layout()));
-            sparse
-                .map(|tensor| rearranged(stream, tensor, contiguous(tensor.layout())?))
-                .transpose()
-        };
-        let copies = [
-            dense(Some(input.unwrap_or(&output.as_tensor())))?,
-            dense(self.weight)?,
-            dense(self.bias)?,
-        ];
-        let copies = copies.each_ref().map(|copy| copy.as_ref().map(TensorBuf::as_tensor));
-        let [input_copy, weight_copy, bias_copy] = copies.each_ref().map(Option::as_ref);
-        let operation = RowOperation {
-            weight: weight_copy.or(self.weight),
-            bias: bias_copy.or(self.bias),
-            ..*self
-        };
-        let mut launch = |residual: Residual<'_, '_>| {
-            write_through(stream, output, has_dense_rows(output.layout()), |output| {
-                operation.launch(stream, input_copy.or(input), residual, output)
-            })
-        };
-        let residual_copy = match &residual {
-            Residual::Absent => None,
-            Residual::Added(residual) => dense(Some(residual))?,
-            Residual::Updated(sum) => dense(Some(&sum.as_tensor()))?,
-        };
-        match (residual, residual_copy) {
-            (Residual::Updated(residual), Some(mut sum)) => {
-                launch(Residual::Updated(&mut sum.as_tensor_mut()?))?;
-                copy(stream, &sum.as_tensor(), residual)
-            }
-            (_, Some(residual)) => launch(Residual::Added(&residual.as_tensor())),
-            (residual, None) => launch(residual),
-        }
+
+        let updates_residual = matches!(residual, Operand::Updated(_));
+        let output =
+            if input.is_some() { Operand::written(output) } else { Operand::updated(output) };
+        let [input, weight, bias] = [input, self.weight, self.bias].map(Operand::read);
+        let operands = [output, input, residual, weight, bias, sum, statistics];
+        with_dense_rows(stream, ROLES, operands, |problem, operands| {
+            let device = stream.device();
+            let Plan { passes, grid, staged } = plan(problem, Room::of(&device)?);
+            let kernel = RowKernel { statistic: self.statistic, updates_residual, passes };
+            let mut arguments = problem.arguments(operands);
+            arguments.push(staged).push(1.0 / problem.row_len() as f32).push(self.epsilon);
+            // SAFETY: the kernel reaches the elements of each dense row, which the tensors were
+            // checked to hold. One thread reads and writes each, and no two of a written tensor
+            // share memory.
+            unsafe { stream.launch(kernel.kernel(&device)?, grid, arguments) }
+        })
     }
 
-    fn check(&self, input: &Layout, residual: Option<&Layout>, output: &Layout) -> Result<()> {
-        let Some(&row_len) = input.shape().last() else {
-            return Err(error!(
-                InvalidArgument,
-                "the input is {input}, which has no rows; give it an axis"
-            ));
-        };
-        check_float("the input", input)?;
-        check_float("the output", output)?;
-        check_shape("the output", output, input.shape())?;
+    /// Refuses an input that the weight or the bias does not suit, and returns its rows' length.
+    pub(crate) fn check(&self, input: &Layout) -> Result<usize> {
+        let len = row_len("the input", input)?;
         for (role, vector) in [("the weight", self.weight), ("the bias", self.bias)] {
             if let Some(vector) = vector {
                 check_float(role, vector.layout())?;
-                check_shape(role, vector.layout(), &[row_len])?;
+                check_shape(role, vector.layout(), &[len])?;
             }
         }
-        match residual {
-            Some(residual) if residual.dtype() != input.dtype() => Err(error!(
-                Unsupported,
-                "the residual is {residual}, but must be {} as the input is; `copy` converts",
-                input.dtype()
-            )),
-            Some(residual) => check_shape("the residual", residual, input.shape()),
-            None => Ok(()),
-        }
-    }
-
-    fn launch(
-        &self,
-        stream: &Stream,
-        input: Option<&Tensor<'_>>,
-        residual: Residual<'_, '_>,
-        output: &mut TensorMut<'_>,
-    ) -> Result<()> {
-        let problem = Problem {
-            statistic: self.statistic,
-            output: output.placement(),
-            input: input.map(Tensor::placement),
-            residual: match &residual {
-                Residual::Absent => None,
-                Residual::Added(residual) => Some(residual.placement()),
-                Residual::Updated(residual) => Some(residual.placement()),
-            },
-            keeps_sum: matches!(residual, Residual::Updated(_)),
-            weight: self.weight.map(Tensor::placement),
-            bias: self.bias.map(Tensor::placement),
-        };
-        let device = stream.device();
-        let Plan { kernel, grid, walks, staged } = plan::plan(&problem, room(&device)?);
-        let (index, kernel) = (kernel.index, kernel.kernel(&device)?);
-
-        let row_len = output.layout().shape()[output.layout().shape().len() - 1];
-        let (mut arguments, own_address) = (ArgumentList::new(), output.memory().as_raw());
-        arguments.push(output.memory_mut());
-        match input {
-            Some(input) => arguments.push(input.memory()),
-            None => arguments.push(own_address),
-        };
-        match residual {
-            Residual::Absent => arguments.push(0u64),
-            Residual::Added(residual) => arguments.push(residual.memory()),
-            Residual::Updated(residual) => arguments.push(residual.memory_mut()),
-        };
-        for vector in [self.weight, self.bias] {
-            arguments.push(vector.map(|vector| vector.memory()));
-        }
-        for walk in &walks {
-            arguments.push(walk.encode(index));
-        }
-        arguments
-            .push(walks[0].count())
-            .push(row_len)
-            .push(staged)
-            .push(1.0 / row_len as f32)
-            .push(self.epsilon);
-        // SAFETY: the kernel reaches the elements of each dense row, which the tensors were checked
-        // to hold. One thread reads and writes each, and no two of a written tensor share memory.
-        unsafe { stream.launch(kernel, grid, arguments) }
+        Ok(len)
     }
 }
 
-impl Residual<'_, '_> {
-    fn layout(&self) -> Option<&Layout> {
-        match self {
-            Self::Absent => None,
-            Self::Added(residual) => Some(residual.layout()),
-            Self::Updated(residual) => Some(residual.layout()),
-        }
+/// Between the passes a row waits in its residual's type, or else in its own.
+pub(super) fn plan(problem: &Problem<7>, room: Room) -> Plan<7> {
+    let [output, input, residual, ..] = problem.sizes();
+    plan::plan(problem, residual.max(if input > 0 { input } else { output }), room)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct RowKernel {
+    pub(super) statistic: Statistic,
+    pub(super) updates_residual: bool,
+    pub(super) passes: Passes<7>,
+}
+
+impl Variant for RowKernel {
+    const FILES: Files = files![
+        "rows" / "operands.cuh",
+        "rows" / "passes.cuh",
+        "rows" / "rows.cu",
+        "rows" / "statistics.cuh",
+        "rows" / "team.cuh"
+    ];
+
+    fn source(&self) -> String {
+        let Self { statistic, updates_residual, passes } = self;
+        format!(
+            "#include \"statistics.cuh\"\n\
+             using Statistic = {statistic:?};\n\
+             constexpr bool UPDATES_RESIDUAL = {updates_residual};\n\
+             {}\
+             #include \"rows.cu\"\n",
+            passes.source(ROLES),
+        )
     }
-}
-
-fn has_dense_rows(layout: &Layout) -> bool {
-    layout.shape().last() == Some(&1) || layout.strides().last() == Some(&1)
-}
-
-fn room(device: &Device) -> Result<Room> {
-    let gpu = Hardware::of(device)?;
-    Ok(Room { has_clusters: gpu.has_clusters(), shared_bytes: gpu.shared_bytes })
 }

@@ -1,16 +1,13 @@
-//! Chooses the kernel and the launch for softmax and the norms.
+//! Chooses how a kernel of `passes.cuh` shares out its rows.
 //!
 //! The threads that share a row are a *team*: part of a warp, a block, or a cluster of blocks. A
 //! row is needed twice, to gather a statistic and then to apply it. In between, each thread keeps
 //! its packs in registers (*held*) and in shared memory (*staged*), and reads any others again.
 
-use cutwater_core::{DType, Grid};
+use cutwater_core::{Device, Grid, Result};
 
-use crate::{
-    tensor::Placement,
-    variant::{Files, Variant, files, grid},
-    walk::{Index, PACK_BYTES, Walk, alignment},
-};
+use super::operands::{Forms, Problem, Roles};
+use crate::{hardware::Hardware, variant::grid, walk::PACK_BYTES};
 
 const WARP: usize = 32;
 const MAX_THREADS: usize = 512;
@@ -24,15 +21,6 @@ const CLUSTERED_PACKS: usize = (64 << 10) / PACK_BYTES;
 const STATIC_SHARED_BYTES: usize = 1 << 10;
 const CACHE_LINE: usize = 128;
 
-/// The structs of `statistics.cuh`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Statistic {
-    Softmax,
-    LogSoftmax,
-    LayerNorm,
-    RmsNorm,
-}
-
 /// What the GPU offers a row that outgrows a block's registers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Room {
@@ -41,17 +29,11 @@ pub(crate) struct Room {
     pub(crate) shared_bytes: usize,
 }
 
-/// Tensors that are not empty, and dense along their last axis.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Problem {
-    pub(crate) statistic: Statistic,
-    pub(crate) output: Placement,
-    /// `None` for work in place.
-    pub(crate) input: Option<Placement>,
-    pub(crate) residual: Option<Placement>,
-    pub(crate) keeps_sum: bool,
-    pub(crate) weight: Option<Placement>,
-    pub(crate) bias: Option<Placement>,
+impl Room {
+    pub(crate) fn of(device: &Device) -> Result<Self> {
+        let gpu = Hardware::of(device)?;
+        Ok(Self { has_clusters: gpu.has_clusters(), shared_bytes: gpu.shared_bytes })
+    }
 }
 
 /// How the threads of a team share a row.
@@ -101,13 +83,9 @@ impl Shape {
     }
 }
 
-/// A tensor's type, its alignment where the output's packs start, and the rank of its walk.
-type Operand = (DType, usize, usize);
-
+/// What `passes.cuh` is compiled with.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct RowKernel {
-    statistic: Statistic,
-    pub(crate) index: Index,
+pub(crate) struct Passes<const N: usize> {
     len: usize,
     grain: usize,
     edges: usize,
@@ -116,62 +94,32 @@ pub(crate) struct RowKernel {
     held: usize,
     stages: bool,
     rereads: bool,
-    keeps_sum: bool,
-    is_in_place: bool,
-    /// The output, input, residual, weight and bias.
-    operands: [Option<Operand>; 5],
+    forms: Forms<N>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Plan {
-    pub(crate) kernel: RowKernel,
+pub(crate) struct Plan<const N: usize> {
+    pub(crate) passes: Passes<N>,
     pub(crate) grid: Grid,
-    /// To the rows of the output, input and residual.
-    pub(crate) walks: [Walk; 3],
     pub(crate) staged: u32,
 }
 
-pub(crate) fn plan(problem: &Problem, room: Room) -> Plan {
-    let Problem { output, input, residual, .. } = problem;
-    let input = input.as_ref().unwrap_or(output);
-    let (shape, last) = (output.layout.shape(), output.layout.shape().len() - 1);
-    let leading = || (0..last).rev().filter(|&axis| shape[axis] > 1);
-    let walks = [output, input, residual.as_ref().unwrap_or(output)]
-        .map(|placement| Walk::of(placement, leading()));
-    let (rows, row_len, len) = (walks[0].count(), shape[last], PACK_BYTES / input.dtype().size());
-
+/// `kept_bytes` of each element wait between the passes. It is a power of two.
+pub(crate) fn plan<const N: usize>(problem: &Problem<N>, kept_bytes: usize, room: Room) -> Plan<N> {
+    let (rows, row_len, len) = (problem.rows(), problem.row_len(), PACK_BYTES / kept_bytes);
     let shape = Shape::new(row_len / len, room);
-    let is_ragged = alignment(walks[0].strides().chain([output.start, row_len]), len) < len;
     // In a misaligned row, packs start at a multiple of `grain` elements, and the elements left at
     // both ends are its *edges*. A block starts them at a cache line, since it has threads enough
     // for the longer edges that this leaves.
-    let grain = match (is_ragged, shape.lanes) {
+    let grain = match (problem.lead_alignment(len) < len, shape.lanes) {
         (false, _) => 0,
         (true, 0) => CACHE_LINE / PACK_BYTES * len,
         (true, _) => len,
     };
     let edges = if grain > 0 { (grain + len - 2).div_ceil(shape.team()) } else { 0 };
 
-    // Packs are aligned in the output. So another tensor's alignment is that of its distance from
-    // the output, in every row.
-    let operand = |placement: &Placement, rank: Option<usize>| {
-        let stride = |axis| rank.map_or(0, |_| placement.stride(axis));
-        let leads = leading().map(|axis| stride(axis).wrapping_sub(output.stride(axis)));
-        let align = alignment(leads.chain([placement.start.wrapping_sub(output.start)]), len);
-        (placement.dtype(), align, rank.unwrap_or(1))
-    };
-    let operands = [
-        Some(operand(output, Some(walks[0].rank()))),
-        Some(operand(input, Some(walks[1].rank()))),
-        residual.map(|residual| operand(&residual, Some(walks[2].rank()))),
-        problem.weight.map(|weight| operand(&weight, None)),
-        problem.bias.map(|bias| operand(&bias, None)),
-    ];
-    let index = Index::for_tensors([output, input].into_iter().chain(residual));
     let Shape { lanes, threads, cluster, held, staged } = shape;
-    let kernel = RowKernel {
-        statistic: problem.statistic,
-        index,
+    let passes = Passes {
         len,
         grain,
         edges,
@@ -180,58 +128,24 @@ pub(crate) fn plan(problem: &Problem, room: Room) -> Plan {
         held,
         stages: staged > 0,
         rereads: row_len / len > (held + staged) * shape.team(),
-        keeps_sum: problem.keeps_sum,
-        is_in_place: problem.input.is_none(),
-        operands,
+        forms: problem.forms(len),
     };
     let blocks = threads.checked_div(lanes).map_or(rows * cluster, |teams| rows.div_ceil(teams));
     let grid = grid(blocks, [threads, 1]).shared_memory(staged * threads * PACK_BYTES);
     let grid = if cluster > 1 { grid.cluster([cluster as u32, 1, 1]) } else { grid };
-    Plan { kernel, grid, walks, staged: staged as u32 }
+    Plan { passes, grid, staged: staged as u32 }
 }
 
-impl Variant for RowKernel {
-    const FILES: Files = files!["rows" / "rows.cu", "rows" / "statistics.cuh", "rows" / "team.cuh"];
-
-    fn source(&self) -> String {
-        let Self {
-            statistic,
-            len,
-            grain,
-            edges,
-            lanes,
-            cluster,
-            held,
-            stages,
-            rereads,
-            keeps_sum,
-            is_in_place,
-            ..
-        } = self;
-        let operand = |(name, operand): (&str, Option<Operand>)| {
-            let (dtype, align, rank) = operand
-                .map_or(("void".into(), 1, 1), |(dtype, align, rank)| {
-                    (dtype.to_string(), align, rank)
-                });
-            let upper = name.to_uppercase();
-            format!(
-                "using {name} = {dtype};\n[[maybe_unused]] constexpr int {upper}_ALIGN = {align}, {upper}_RANK = {rank};\n"
-            )
-        };
-        let names = ["Output", "Input", "Residual", "Weight", "Bias"];
-        let operands: String = names.into_iter().zip(self.operands).map(operand).collect();
+impl<const N: usize> Passes<N> {
+    pub(crate) fn source(&self, roles: &Roles<N>) -> String {
+        let Self { len, grain, edges, lanes, cluster, held, stages, rereads, forms } = self;
         format!(
-            "#include \"statistics.cuh\"\n\
-             using Statistic = {statistic:?};\n\
-             using Index = {index};\n\
-             {operands}\
+            "{}\
              constexpr int LEN = {len}, GRAIN = {grain}, EDGES = {edges};\n\
              constexpr int LANES = {lanes}, CLUSTER = {cluster}, HELD = {held};\n\
              constexpr int MAX_THREADS = {MAX_THREADS};\n\
-             constexpr bool STAGES = {stages}, REREADS = {rereads}, KEEPS_SUM = {keeps_sum};\n\
-             constexpr bool IS_IN_PLACE = {is_in_place};\n\
-             #include \"rows.cu\"\n",
-            index = self.index.dtype(),
+             constexpr bool STAGES = {stages}, REREADS = {rereads};\n",
+            forms.source(roles),
         )
     }
 }
@@ -240,9 +154,10 @@ impl Variant for RowKernel {
 mod tests {
     use std::collections::HashSet;
 
-    use cutwater_core::Layout;
+    use cutwater_core::DType;
 
     use super::*;
+    use crate::{rows::operands::Role, sample::dense};
 
     const HOPPER: Room = Room { has_clusters: true, shared_bytes: 227 << 10 };
     const PASCAL: Room = Room { has_clusters: false, shared_bytes: 48 << 10 };
@@ -290,18 +205,8 @@ mod tests {
     #[test]
     fn all_lengths_share_a_few_kernels() {
         let kernel = |len| {
-            let tensor =
-                Placement { layout: Layout::contiguous(DType::BF16, &[7, len]).unwrap(), start: 0 };
-            let problem = Problem {
-                statistic: Statistic::Softmax,
-                output: tensor,
-                input: Some(tensor),
-                residual: None,
-                keeps_sum: false,
-                weight: None,
-                bias: None,
-            };
-            plan(&problem, HOPPER).kernel
+            let tensor = dense(DType::BF16, &[7, len]).unwrap();
+            plan(&Problem::new(&[("Output", Role::Rows)], [Some(tensor)]), 2, HOPPER).passes
         };
         let count =
             |lengths: std::ops::Range<usize>| lengths.map(kernel).collect::<HashSet<_>>().len();

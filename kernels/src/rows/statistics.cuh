@@ -1,7 +1,8 @@
 // What each operation must know of a whole row, gathered in one pass.
 //
 // A statistic takes in packs one by one with `absorb`. `across` gives each of `WIDTH` neighbouring
-// lanes that of all their elements, and `finish` returns the function to apply to each element.
+// lanes that of all their elements, and `finish` returns the function to apply to each element. A
+// norm's `saved` is what its gradients need: the mean, and the reciprocal of the deviation.
 #pragma once
 #include "packs.cuh"
 
@@ -53,6 +54,8 @@ struct Exponentials {
 using Softmax = Exponentials<false>;
 using LogSoftmax = Exponentials<true>;
 
+INLINE Pack<f32, 2> both(f32 first, f32 second) { return {{__float_as_uint(first), __float_as_uint(second)}}; }
+
 // Squares are taken about each part's own mean, so a large mean cancels nothing.
 struct LayerNorm {
     f32 count, mean, squares;
@@ -81,8 +84,10 @@ struct LayerNorm {
         return {all, centre, lane_sum<WIDTH>(squares + (mean - centre) * count * (mean - centre))};
     }
 
+    INLINE Pack<f32, 2> saved(f32 per_element, f32 epsilon) const { return both(mean, rsqrtf(squares * per_element + epsilon)); }
+
     INLINE auto finish(f32 per_element, f32 epsilon) const {
-        const f32 mean = this->mean, scale = rsqrtf(squares * per_element + epsilon);
+        const f32 mean = this->mean, scale = saved(per_element, epsilon)[1];
         return [=](f32 x) { return (x - mean) * scale; };
     }
 };
@@ -102,8 +107,10 @@ struct RmsNorm {
     template <int WIDTH>
     INLINE RmsNorm across() const { return {lane_sum<WIDTH>(squares)}; }
 
+    INLINE Pack<f32, 2> saved(f32 per_element, f32 epsilon) const { return both(0, rsqrtf(squares * per_element + epsilon)); }
+
     INLINE auto finish(f32 per_element, f32 epsilon) const {
-        const f32 scale = rsqrtf(squares * per_element + epsilon);
+        const f32 scale = saved(per_element, epsilon)[1];
         return [=](f32 x) { return x * scale; };
     }
 };

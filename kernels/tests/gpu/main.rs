@@ -3,6 +3,7 @@
 mod activations;
 mod add;
 mod attention;
+mod cross_entropy;
 mod dropout;
 mod expressions;
 mod few_rows;
@@ -11,6 +12,7 @@ mod index_add;
 mod indexing;
 mod large;
 mod maps;
+mod norm_gradients;
 mod older_gpus;
 mod optimizers;
 mod packed;
@@ -21,6 +23,7 @@ mod rotary;
 mod rows;
 mod sampling;
 mod scans;
+mod softmax_gradients;
 mod sorts;
 
 use std::process::ExitCode;
@@ -85,6 +88,25 @@ fn main() -> ExitCode {
         rows::special_values_are_as_in_pytorch,
         rows::a_large_mean_cancels_nothing,
         rows::what_does_not_fit_is_refused,
+        softmax_gradients::random_layouts_agree,
+        softmax_gradients::long_rows_agree,
+        softmax_gradients::gradients_agree_with_finite_differences,
+        softmax_gradients::what_does_not_fit_is_refused,
+        norm_gradients::the_forward_pass_keeps_sums_and_statistics,
+        norm_gradients::random_layouts_agree::<1>,
+        norm_gradients::random_layouts_agree::<2>,
+        norm_gradients::rows_of_any_length_agree::<1>,
+        norm_gradients::rows_of_any_length_agree::<2>,
+        norm_gradients::gradients_agree_with_finite_differences,
+        norm_gradients::many_rows_give_the_same_bits,
+        norm_gradients::what_does_not_fit_is_refused,
+        cross_entropy::random_layouts_agree::<1>,
+        cross_entropy::random_layouts_agree::<2>,
+        cross_entropy::any_vocabulary_agrees,
+        cross_entropy::special_values_are_as_in_pytorch,
+        cross_entropy::the_gradient_agrees_with_finite_differences,
+        cross_entropy::a_replay_counts_its_own_labels,
+        cross_entropy::what_does_not_fit_is_refused,
         gather::random_layouts_agree,
         gather::what_does_not_fit_is_refused,
         packed::every_kind_keeps_its_weights,
@@ -140,6 +162,7 @@ fn main() -> ExitCode {
         attention::one_graph_serves_every_step,
         attention::what_does_not_fit_is_refused,
         rotary::random_layouts_agree,
+        rotary::the_gradient_agrees_with_finite_differences,
         rotary::what_does_not_fit_is_refused,
         pooling::random_windows_agree::<1>,
         pooling::random_windows_agree::<2>,

@@ -3,7 +3,7 @@
 use cutwater_core::{DType::*, ErrorKind::*};
 use cutwater_kernels::Rotary;
 use cutwater_testing::{
-    Outcome, assert_refused, reference,
+    HostTensor, Outcome, assert_refused, indices, reference,
     sample::{Cases, FLOATS, Sample, tensor},
 };
 use rand::RngExt;
@@ -42,6 +42,41 @@ pub(crate) fn random_layouts_agree() -> Outcome {
                 4000,
                 |index| exact.element(&input.host, index, positions.host.at(&[index[0], index[2]])),
             )?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn the_gradient_agrees_with_finite_differences() -> Outcome {
+    let mut cases = Cases::new(0)?;
+    let (stream, shape) = (cases.stream.clone(), [2, 1, 3, 10]);
+    let (frequencies, positions) =
+        (cases.of(F32, &[4], &[1.0, 0.3, 0.01])?, cases.of(U32, &[3], &[0.0, 5.0, 900.0])?);
+    let table = frequencies.as_tensor()?;
+    for is_interleaved in [false, true] {
+        let (mut upstream, mut gradient) = (cases.any(F32, &shape)?, cases.any(F32, &shape)?);
+        let rotary = Rotary::new(&table).interleaved(is_interleaved).scale(1.25);
+        rotary.input_gradient(
+            &stream,
+            tensor!(upstream),
+            tensor!(positions),
+            tensor!(mut gradient),
+        )?;
+        rotary.input_gradient_in_place(&stream, tensor!(positions), tensor!(mut upstream))?;
+
+        let exact =
+            reference::Rotary { frequencies: &frequencies.host, is_interleaved, scale: 1.25 };
+        let layout = cutwater_core::Layout::contiguous(F64, &shape)?;
+        let loss = |input: &[f64]| {
+            let input = HostTensor::repeating(layout, input.iter().copied());
+            let output =
+                indices(&shape).map(|at| exact.element(&input, &at, positions.values[at[2]]).value);
+            output.zip(&upstream.values).map(|(y, dy)| y * dy).sum()
+        };
+        for found in [&gradient, &upstream] {
+            found.check(&stream, "", |i| {
+                (reference::finite_difference(loss, &gradient.values, i), 1e-4)
+            })?;
         }
     }
     Ok(())

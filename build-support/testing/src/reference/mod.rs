@@ -2,6 +2,7 @@
 
 mod attention;
 mod fourier;
+mod gradients;
 mod linear;
 mod order;
 mod quantized;
@@ -12,6 +13,7 @@ mod windows;
 
 pub use attention::{Attention, AttentionResults};
 pub use fourier::Fourier;
+pub use gradients::{CrossEntropy, NormRow, finite_difference, softmax_gradient};
 pub use linear::LinearRow;
 pub use order::{Distribution, Sampling, argsort};
 pub use quantized::{Gguf, Weight};
