@@ -4,6 +4,7 @@
 pub mod cases;
 pub mod decode;
 mod few_rows;
+pub mod gradients;
 pub mod order;
 pub mod resnet;
 pub mod serving;

@@ -139,9 +139,10 @@ fn every_reference_gives_numbers() -> Outcome {
             for output in case.operands.iter().filter(|operand| operand.is_written()) {
                 for index in landmarks(&output.layout, &case.operands) {
                     let Expected { value, slack } = reference(output.name, &index);
-                    // A mask, an empty window and an empty mean have no finite result.
-                    let may_lack = ["map", "pooling", "reduce"].contains(&family.kind.name)
-                        || output.name == "log_sums";
+                    // A mask, an empty window, an empty mean and a wrong label have no finite result.
+                    let may_lack = ["cross-entropy", "map", "pooling", "reduce"]
+                        .contains(&family.kind.name)
+                        || ["log_sums", "statistics"].contains(&output.name);
                     assert!(
                         (value + slack).is_finite() || may_lack && !value.is_finite(),
                         "{name} {index:?}: {case}"

@@ -2,6 +2,7 @@
 
 pub(crate) mod attention;
 pub(crate) mod convolution;
+mod cross_entropy;
 mod fft;
 mod gather;
 pub(crate) mod gemm;
@@ -16,6 +17,7 @@ mod packed;
 mod pooling;
 mod random;
 mod reduce;
+mod row_gradients;
 mod rows;
 mod serving;
 
@@ -35,6 +37,8 @@ pub(crate) const KINDS: &[&[Kind]] = &[
     map::KINDS,
     reduce::KINDS,
     rows::KINDS,
+    row_gradients::KINDS,
+    cross_entropy::KINDS,
     pooling::KINDS,
     gather::KINDS,
     indexing::KINDS,

@@ -14,7 +14,8 @@ use crate::{
 };
 
 pub(super) const KINDS: &[Kind] = &[
-    Kind::kernel("rotary", 0.7, draw_rotary),
+    Kind::kernel("rotary", 0.7, |draw| draw_rotary(draw, false)),
+    Kind::kernel("rotary-gradient", 0.3, |draw| draw_rotary(draw, true)),
     Kind::kernel("cached-attention", 4.0, draw_attention),
 ];
 
@@ -51,7 +52,13 @@ impl Rotation {
     }
 }
 
-fn draw_rotary(draw: &mut Draw) -> Option<Case> {
+#[derive(Debug)]
+struct Rotate {
+    rotation: Rotation,
+    is_gradient: bool,
+}
+
+fn draw_rotary(draw: &mut Draw, is_gradient: bool) -> Option<Case> {
     let usual = [&[1, 2, 3][..], &[1, 2, 8], &[1, 7, 64, 129], &[2, 9, 64, 64, 80, 128, 256]];
     let (shape, dtype) = (draw.sizes(usual, &[0, 1, 2]), draw.pick(&FLOATS));
     let ((rotation, frequencies), values) =
@@ -70,13 +77,19 @@ fn draw_rotary(draw: &mut Draw) -> Option<Case> {
         operands.push(Operand::input("input", dtype, &shape, values));
         operands.push(Operand::output("output", dtype, &shape));
     }
-    Some(Case::new(rotation, operands))
+    Some(Case::new(Rotate { rotation, is_gradient }, operands))
 }
 
-impl Operation for Rotation {
+impl Operation for Rotate {
     fn run(&self, call: Call<'_>, outputs: &mut [TensorMut<'_>]) -> Result<()> {
-        let (rotary, positions) = (self.describe(call.inputs), &call.inputs["positions"]);
+        let (rotary, positions) = (self.rotation.describe(call.inputs), &call.inputs["positions"]);
         match call.inputs.get("input") {
+            Some(input) if self.is_gradient => {
+                rotary.input_gradient(call.stream, input, positions, &mut outputs[0])
+            }
+            None if self.is_gradient => {
+                rotary.input_gradient_in_place(call.stream, positions, &mut outputs[0])
+            }
             Some(input) => rotary.run(call.stream, input, positions, &mut outputs[0]),
             None => rotary.run_in_place(call.stream, positions, &mut outputs[0]),
         }
@@ -85,7 +98,12 @@ impl Operation for Rotation {
     fn reference<'a>(&'a self, hosts: &'a Named<HostTensor>, _: Options) -> Reference<'a> {
         let input = hosts.get("input").unwrap_or(&hosts["output"]);
         Box::new(move |_, index| {
-            self.exact(hosts).element(input, index, hosts["positions"].at(&[index[0], index[2]]))
+            let position = hosts["positions"].at(&[index[0], index[2]]);
+            self.rotation.exact(hosts).element(
+                input,
+                index,
+                if self.is_gradient { -position } else { position },
+            )
         })
     }
 }

@@ -41,6 +41,9 @@ pub fn softmax_gradient(is_log: bool, output: &[f64], upstream: &[f64]) -> Vec<E
 impl RowOperation {
     /// What a norm saves of a row: its mean, and the reciprocal of its deviation.
     pub fn statistics(self, row: &[f64]) -> [Expected; 2] {
+        if row.is_empty() {
+            return [Expected::exactly(f64::NAN); 2];
+        }
         let mean = |term: &dyn Fn(f64) -> f64| {
             row.iter().map(|&x| term(x)).sum::<f64>() / row.len() as f64
         };
