@@ -10,7 +10,7 @@ use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use cutwater::{DType, Device, Graph, PlanOptions, Stream};
 use cutwater_benches::{
     cases::{self, Amount, Case, Pass, Product},
-    decode, order, resnet, serving,
+    decode, gradients, order, resnet, serving,
     streaming::{self, Inputs},
     timing, updates,
 };
@@ -54,6 +54,10 @@ fn main() -> Outcome {
         for case in order::cases() {
             let (bytes, capture) = (Amount::Bytes(case.input_bytes()), || case.capture(&stream));
             measure(&mut criterion, &stream, (case.row, case), bytes, order::REPEATS, capture);
+        }
+        for case in gradients::cases() {
+            let (bytes, capture) = (Amount::Bytes(case.least_bytes()), || case.capture(&stream));
+            measure(&mut criterion, &stream, (case.row, case), bytes, gradients::REPEATS, capture);
         }
         for case in updates::cases() {
             let (bytes, capture) = (Amount::Bytes(case.least_bytes()), || case.capture(&stream));

@@ -4,7 +4,7 @@
 use std::fmt::Display;
 
 use cutwater::{Graph, Stream, loader::Library};
-use cutwater_benches::{serving, updates};
+use cutwater_benches::{gradients, serving, updates};
 
 use crate::{
     REPLAYS,
@@ -104,6 +104,15 @@ fn without_peers() -> Vec<Bounded> {
         if let Amount::Bytes(bytes) = case.amount() {
             all.push(Bounded::new(case.row, bytes, serving::REPEATS, case, serving::Case::capture));
         }
+    }
+    for case in gradients::cases() {
+        all.push(Bounded::new(
+            case.row,
+            case.least_bytes(),
+            gradients::REPEATS,
+            case,
+            gradients::Case::capture,
+        ));
     }
     for case in updates::cases() {
         all.push(Bounded::new(
