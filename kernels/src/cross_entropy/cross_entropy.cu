@@ -22,7 +22,7 @@ struct Statistic {
 
     template <int N>
     INLINE void absorb(const Pack<Source, N>& pack) {
-        const Statistic before = *this;
+        [[maybe_unused]] const Statistic before = *this;
         softmax.absorb(pack);
         if constexpr (SMOOTHS) {
             f32 added = 0;
