@@ -84,7 +84,10 @@ struct LayerNorm {
         return {all, centre, lane_sum<WIDTH>(squares + (mean - centre) * count * (mean - centre))};
     }
 
-    INLINE Pack<f32, 2> saved(f32 per_element, f32 epsilon) const { return both(mean, rsqrtf(squares * per_element + epsilon)); }
+    // With an infinity in the row the mean would be infinite or NaN, by the order of the sums. This makes it NaN.
+    INLINE Pack<f32, 2> saved(f32 per_element, f32 epsilon) const {
+        return both(squares == squares ? mean : squares, rsqrtf(squares * per_element + epsilon));
+    }
 
     INLINE auto finish(f32 per_element, f32 epsilon) const {
         const f32 mean = this->mean, scale = saved(per_element, epsilon)[1];

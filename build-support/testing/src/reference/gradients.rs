@@ -41,7 +41,8 @@ pub fn softmax_gradient(is_log: bool, output: &[f64], upstream: &[f64]) -> Vec<E
 impl RowOperation {
     /// What a norm saves of a row: its mean, and the reciprocal of its deviation.
     pub fn statistics(self, row: &[f64]) -> [Expected; 2] {
-        if row.is_empty() {
+        let is_centred = matches!(self, Self::LayerNorm(_));
+        if row.is_empty() || is_centred && !row.iter().all(|x| x.is_finite()) {
             return [Expected::exactly(f64::NAN); 2];
         }
         let mean = |term: &dyn Fn(f64) -> f64| {
