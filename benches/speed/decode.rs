@@ -34,15 +34,9 @@ pub struct Case {
 
 /// The first is `decode-1`. Each sequence has the configuration's whole context.
 pub fn cases() -> Outcome<Vec<Case>> {
-    let [variable, default] = SHAPE;
-    let shape = env::var(variable).unwrap_or(default.into());
-    let size = |text: &str| text.trim().parse().ok().filter(|size| (1..1 << 24).contains(size));
-    let sizes: Option<Vec<usize>> = shape.split(',').map(size).collect();
-    let Some(&[layers, width, heads, key_heads, mlp_width, vocabulary, context]) = sizes.as_deref()
-    else {
-        let wanted = "layers, width, heads, key heads, MLP width, vocabulary and keys";
-        return Err(format!("{variable} is {shape:?}; give the {wanted}, as in {default}").into());
-    };
+    let wanted = "layers, width, heads, key heads, MLP width, vocabulary and keys";
+    let [layers, width, heads, key_heads, mlp_width, vocabulary, context] =
+        sizes_from(SHAPE, wanted)?;
     let config = Config {
         layers,
         width,
@@ -70,6 +64,18 @@ pub fn cases() -> Outcome<Vec<Case>> {
     let fits =
         |case: &Case| [width, mlp_width].iter().all(|&n| case.encoding.byte_len(&[n]).is_some());
     Ok(cases.into_iter().filter(fits).collect())
+}
+
+/// The sizes in a variable, or else in its default.
+pub(crate) fn sizes_from<const N: usize>(
+    [variable, default]: [&str; 2],
+    wanted: &str,
+) -> Outcome<[usize; N]> {
+    let shape = env::var(variable).unwrap_or(default.into());
+    let size = |text: &str| text.trim().parse().ok().filter(|size| (1..1 << 24).contains(size));
+    let sizes: Option<Vec<usize>> = shape.split(',').map(size).collect();
+    let sizes = sizes.and_then(|sizes| sizes.try_into().ok());
+    Ok(sizes.ok_or(format!("{variable} is {shape:?}; give the {wanted}, as in {default}"))?)
 }
 
 impl Case {

@@ -10,5 +10,6 @@ pub mod resnet;
 pub mod serving;
 pub mod streaming;
 pub mod timing;
+pub mod train;
 pub mod updates;
 pub mod work;

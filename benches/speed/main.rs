@@ -12,7 +12,7 @@ use cutwater_benches::{
     cases::{self, Amount, Case, Pass, Product},
     decode, gradients, order, resnet, serving,
     streaming::{self, Inputs},
-    timing, updates,
+    timing, train, updates,
 };
 use cutwater_resnet::weights::Outcome;
 use cutwater_testing::{Library, Need, Version};
@@ -87,6 +87,13 @@ fn main() -> Outcome {
             let (name, bytes) = ((case.row, &case), Amount::Bytes(case.least_bytes()));
             measure(&mut criterion, &stream, name, bytes, 1, || case.capture(&stream));
         }
+    }
+    if can_run("training", &[Library::CublasLt, Library::Cudnn, Library::Nvrtc].map(Need::Library))?
+    {
+        let case = train::case()?;
+        let (amount, capture) =
+            (Amount::Operations(case.operations()), || case.capture().map(|(graph, _)| graph));
+        measure(&mut criterion, &stream, (train::ROW, "bf16"), amount, 1, capture);
     }
     criterion.final_summary();
     Ok(())

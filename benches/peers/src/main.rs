@@ -10,6 +10,7 @@ mod order_rows;
 mod raw_graph;
 mod report;
 mod torch_peer;
+mod training;
 mod transfers;
 mod whole_network;
 
@@ -81,6 +82,9 @@ struct Arguments {
     /// in place of a GGUF file
     #[arg(long, num_args = 1..=2, value_names = ["CHECKPOINT", "TWIN"])]
     llama_logits: Vec<PathBuf>,
+    /// Time nothing, and compare the train example's losses on a file with PyTorch's
+    #[arg(long, value_name = "TEXT_FILE")]
+    gpt2_losses: Option<PathBuf>,
     #[arg(long, hide = true)]
     jit_side: Option<String>,
 }
@@ -105,6 +109,11 @@ fn run(arguments: &Arguments) -> Outcome {
     if let paths @ [first, ..] = &arguments.llama_logits[..] {
         return decoding::check_logits(&stream, &llama_torch, [first, &paths[paths.len() - 1]]);
     }
+    let gpt2_script = arguments.torch.with_file_name("gpt2_peer.py");
+    let gpt2_torch = Torch::new(&arguments.python, &gpt2_script);
+    if let Some(text) = &arguments.gpt2_losses {
+        return training::check_losses(&gpt2_torch, text);
+    }
     let mut report = Report::new(&arguments.commit, &stream.device());
     // First, while no other process shares the GPU or the cores.
     for (row, amount, compare) in HOST_ROWS {
@@ -125,6 +134,7 @@ fn run(arguments: &Arguments) -> Outcome {
     order_rows::compare(&stream, &torch, &arguments.filter, &mut report)?;
     whole_network::compare(&stream, &torch, &arguments.filter, &mut report)?;
     decoding::compare(&stream, &llama_torch, &arguments.filter, &mut report)?;
+    training::compare(&stream, &gpt2_torch, &arguments.filter, &mut report)?;
     for (row, compare) in GROWTH_ROWS {
         if format!("runtime/{row}").contains(&arguments.filter) {
             report.add(row, format!("runtime/{row}"), None, compare(&stream)?);

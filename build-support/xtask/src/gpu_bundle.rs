@@ -49,6 +49,7 @@ pub(crate) fn run() -> Result<()> {
     for (from, to) in [
         ("benches/peers/torch_order.py", "bin/torch_order.py"),
         ("benches/peers/torch_peer.py", "bin/torch_peer.py"),
+        ("benches/peers/gpt2_peer.py", "bin/gpt2_peer.py"),
         ("benches/peers/llama_peer.py", "bin/llama_peer.py"),
         ("benches/peers/llama_files.py", "bin/llama_files.py"),
     ] {
@@ -100,7 +101,7 @@ fn executables(mut build: Command) -> Result<Vec<(String, PathBuf)>> {
             (Some("test"), None) => format!("tests/cutwater-{name}"),
             (Some("cdylib"), _) => format!("tests/lib{name}.so"),
             // `run test` starts the other examples, which need no arguments.
-            (Some("example"), _) if ["generate", "resnet"].contains(&name) => format!("bin/{name}"),
+            (Some("example"), _) if ["generate", "resnet", "train"].contains(&name) => format!("bin/{name}"),
             (Some("example"), _) => format!("examples/{name}"),
             (Some("bench" | "bin"), _) => format!("bin/{name}"),
             _ => continue,
