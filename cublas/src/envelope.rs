@@ -2,11 +2,10 @@
 //! write to other buffers or read the wrong elements.
 
 use cutwater_core::Layout;
-use cutwater_planning::{Platform, Staging};
 
 use crate::{
-    problem::{Dimension, Problem, SCALES},
-    route::{ColumnMajor, Route, WIDE},
+    problem::{Dimension, Problem},
+    route::{ColumnMajor, Route},
 };
 
 /// The most elements from the start of a tensor to its end. Some kernels keep offsets in signed
@@ -34,25 +33,8 @@ pub(crate) fn forbids_fusion(route: &Route) -> bool {
 
 fn has_fused_epilogue(route: &Route) -> bool {
     route.fusion.as_ref().is_some_and(|fusion| {
-        fusion.activation.is_some()
-            || fusion.auxiliary.is_some()
-            || fusion.vectors.iter().any(Option::is_some)
+        fusion.activation.is_some() || fusion.vectors.iter().any(Option::is_some)
     })
-}
-
-/// Whether cuBLAS may run `route` with its auxiliary tensor. That has been tried only on Hopper with
-/// cuBLAS 13, for one matrix of 16-bit factors with no scales, aligned throughout and not copied.
-pub(crate) fn allows_auxiliary(platform: Platform, problem: &Problem, route: &Route) -> bool {
-    platform.gpu.major == 9
-        && platform.version.major >= 13
-        && problem.dtype().size() == 2
-        && problem.depth() == 0
-        && problem.inputs[SCALES[0]..].iter().all(Option::is_none)
-        && problem.sizes().iter().all(|size| size.is_multiple_of(8))
-        && route.stagings().all(Staging::is_direct)
-        && route.alignments().iter().all(|&bytes| bytes >= WIDE)
-        && !forbids_fusion(route)
-        && excess(problem, route).is_none()
 }
 
 /// The dimension to halve if `route` would give cuBLAS a problem outside the envelope.

@@ -1,7 +1,7 @@
 //! Runs a product as one route through cuBLAS: the copies before, the call, and the kernel after.
 #![allow(unsafe_code)]
 
-use cutwater_core::{Access, Result, Slice, Stream, Tensor, TensorMut};
+use cutwater_core::{Result, Slice, Stream, Tensor, TensorMut};
 use cutwater_kernels::copy;
 use cutwater_planning::{Epilogue, Sums};
 
@@ -50,7 +50,7 @@ impl Launch<'_> {
         let numbers =
             if fusion.is_some() { [coefficients.alpha, coefficients.beta] } else { [1.0, 0.0] };
         // SAFETY: the target is what the route says, and the caller vouches for the rest.
-        unsafe { self.multiply(given, target, None, numbers) }?;
+        unsafe { self.multiply(given, target, numbers) }?;
 
         let rest = match fusion {
             Some(fusion) if fusion.activation.is_some() => Epilogue::NOTHING,
@@ -63,13 +63,11 @@ impl Launch<'_> {
 
     /// # Safety
     ///
-    /// As for `run`, and `target` holds the route's output at its alignment. If the route has an
-    /// auxiliary tensor, `auxiliary` is its memory, aligned to 16 bytes.
-    pub(crate) unsafe fn multiply(
+    /// As for `run`, and `target` holds the route's output at its alignment.
+    unsafe fn multiply(
         &self,
         given: &Inputs<'_>,
         target: &mut Slice<u8>,
-        auxiliary: Option<Access<'_>>,
         numbers: [f64; 2],
     ) -> Result<()> {
         let Self { stream, problem, matmul, algorithm } = *self;
@@ -93,18 +91,15 @@ impl Launch<'_> {
             tensors: [left, right, target.as_raw()],
             residual: residual.map_or(0, Slice::as_raw),
             vectors,
-            auxiliary: 0,
             workspace: workspace.as_raw(),
         };
         let read =
             staged.iter().flatten().map(|input| input.read()).chain(residual.map(Slice::read));
-        let accesses: Vec<_> =
-            read.chain([target.write(), workspace.write()]).chain(auxiliary).collect();
+        let accesses: Vec<_> = read.chain([target.write(), workspace.write()]).collect();
         // SAFETY: each staging has checked its memory, all of it is declared, the borrows keep the
         // written parts apart, and the workspace is a whole buffer of the right size.
-        stream.submit(accesses, |raw, declared| unsafe {
-            let auxiliary = declared[declared.len() - 1];
-            matmul.launch(algorithm, raw, Addresses { auxiliary, ..addresses }, numbers)
+        stream.submit(accesses, |raw, _| unsafe {
+            matmul.launch(algorithm, raw, addresses, numbers)
         })?
     }
 }

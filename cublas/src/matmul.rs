@@ -16,7 +16,7 @@ use crate::{
     batch::offsets,
     descriptor::{Matrix, Operation, Preference},
     problem::{Problem, is_fp8},
-    route::{Addend, Auxiliary, Route},
+    route::{Addend, Route},
     status::call,
     sys::{
         self, cublasLtEpilogue_t as Epilogue, cublasLtMatmulDescAttributes_t as Attribute,
@@ -75,7 +75,6 @@ pub(crate) struct Addresses {
     pub(crate) tensors: [CUdeviceptr; 3],
     pub(crate) residual: CUdeviceptr,
     pub(crate) vectors: [CUdeviceptr; 4],
-    pub(crate) auxiliary: CUdeviceptr,
     pub(crate) workspace: CUdeviceptr,
 }
 
@@ -106,11 +105,7 @@ impl Matmul {
 
     /// Makes the descriptor of the product. It holds the addresses of the bias and the scales, so
     /// each launch makes its own.
-    fn operation(
-        &self,
-        mut vectors: [CUdeviceptr; 4],
-        auxiliary: CUdeviceptr,
-    ) -> Result<Operation> {
+    fn operation(&self, mut vectors: [CUdeviceptr; 4]) -> Result<Operation> {
         let [left, right, _] = self.route.matrices.map(|matrix| match matrix.dense_axis {
             1 => cublasOperation_t::CUBLAS_OP_N,
             _ => cublasOperation_t::CUBLAS_OP_T,
@@ -136,11 +131,7 @@ impl Matmul {
         for vector in (0..4).filter(|&vector| fusion.vectors[vector].is_some()) {
             operation = operation.set(attributes[vector], vectors[vector])?;
         }
-        let has_bias = fusion.vectors[0].is_some();
-        if let Some(purpose) = fusion.auxiliary {
-            return self.with_auxiliary(operation, purpose, has_bias, auxiliary);
-        }
-        let epilogue = match (fusion.activation, has_bias) {
+        let epilogue = match (fusion.activation, fusion.vectors[0].is_some()) {
             (None, false) => return Ok(operation),
             (None, true) => Epilogue::CUBLASLT_EPILOGUE_BIAS,
             (Some(Activation::Relu), false) => Epilogue::CUBLASLT_EPILOGUE_RELU,
@@ -150,31 +141,6 @@ impl Matmul {
             (Some(other), _) => return Err(error!(Unsupported, "cuBLAS cannot apply {other}")),
         };
         operation.set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)
-    }
-
-    fn with_auxiliary(
-        &self,
-        operation: Operation,
-        purpose: Auxiliary,
-        has_bias: bool,
-        address: CUdeviceptr,
-    ) -> Result<Operation> {
-        let epilogue = match purpose {
-            Auxiliary::BeforeGelu if has_bias => Epilogue::CUBLASLT_EPILOGUE_GELU_AUX_BIAS,
-            Auxiliary::BeforeGelu => Epilogue::CUBLASLT_EPILOGUE_GELU_AUX,
-            Auxiliary::GeluGradient => Epilogue::CUBLASLT_EPILOGUE_DGELU,
-            // cuBLAS's B is the left factor.
-            Auxiliary::Sums { of_left: true } => Epilogue::CUBLASLT_EPILOGUE_BGRADB,
-            Auxiliary::Sums { of_left: false } => Epilogue::CUBLASLT_EPILOGUE_BGRADA,
-        };
-        let operation = operation.set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)?;
-        if let Auxiliary::Sums { .. } = purpose {
-            return operation.set(Attribute::CUBLASLT_MATMUL_DESC_BIAS_POINTER, address);
-        }
-        let leading = self.route.matrices[2].leading as i64;
-        operation
-            .set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, address)?
-            .set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, leading)
     }
 
     /// Up to `count` algorithms with their names, the most promising first, but none whose number is
@@ -210,7 +176,7 @@ impl Matmul {
             )?
             .set(Preferred::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, output)?;
         // These addresses are made up, since cuBLAS's search looks only at their alignment.
-        let operation = self.operation([wide.into(); 4], wide.into())?;
+        let operation = self.operation([wide.into(); 4])?;
 
         let [left, right, addend, output] = self.matrices.each_ref().map(Matrix::raw);
         let (mut results, mut found) = (vec![cublasLtMatmulHeuristicResult_t::default(); asked], 0);
@@ -255,7 +221,7 @@ impl Matmul {
         addresses: Addresses,
         [alpha, beta]: [f64; 2],
     ) -> Result<()> {
-        let operation = self.operation(addresses.vectors, addresses.auxiliary)?;
+        let operation = self.operation(addresses.vectors)?;
         let addend = self.route.fusion.as_ref().map_or(Addend::None, |fusion| fusion.addend);
         // With a beta of 0, C is not read.
         let [alpha, beta] = [alpha, if addend == Addend::None { 0.0 } else { beta }].map(|value| {

@@ -84,18 +84,6 @@ pub(crate) struct Fusion {
     /// output's columns, and which along its rows.
     pub(crate) outer_scales: Option<[usize; 2]>,
     pub(crate) activation: Option<Activation>,
-    pub(crate) auxiliary: Option<Auxiliary>,
-}
-
-/// What cuBLAS does with one more tensor, for training.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Auxiliary {
-    /// It writes there what GELU is given, in the output's layout.
-    BeforeGelu,
-    /// It reads the same, and multiplies the product by GELU's slopes.
-    GeluGradient,
-    /// It writes there the sums of one factor along k, as a dense vector of the output's type.
-    Sums { of_left: bool },
 }
 
 pub(crate) const VECTORS: [usize; 4] = [BIAS, SCALES[0], SCALES[1], OUTPUT_SCALE];
@@ -389,7 +377,7 @@ impl Fusion {
             let own = Operand { layout: Layout::contiguous(wanted, &[len])?, ..term };
             *vector = Some(Staging::exactly(own, Layout::contiguous(wanted, &[told])?));
         }
-        Ok(Some(Self { addend, vectors, outer_scales, activation, auxiliary: None }))
+        Ok(Some(Self { addend, vectors, outer_scales, activation }))
     }
 }
 

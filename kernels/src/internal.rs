@@ -6,7 +6,7 @@ use cutwater_core::Result;
 use cutwater_loader::Library;
 
 pub use crate::{
-    activation::apply_activation_gradient,
+    activation::{ActivatedProduct, apply_activation_gradient},
     add::sample as add_sample,
     attention::whole::{Bound, WholeAttention},
     catalogue::samples,

@@ -1,7 +1,7 @@
 //! One form of a kernel, made without a GPU so that tests can compile it.
 
 use cutwater_core::{DType, Layout, Result};
-use cutwater_nvrtc::Program;
+use cutwater_nvrtc::{Program, Target};
 
 use crate::{
     tensor::Placement,
@@ -20,11 +20,18 @@ pub struct Sample {
     pub files: Files,
     /// All of it, ready to compile.
     pub program: Program,
+    /// The only target for which it is not empty, if there is such.
+    pub target: Option<Target>,
 }
 
 impl Sample {
     pub(crate) fn of<V: Variant>(variant: &V) -> Self {
-        Self { source: variant.source(), files: V::FILES, program: variant.program() }
+        Self {
+            source: variant.source(),
+            files: V::FILES,
+            program: variant.program(),
+            target: V::TARGET,
+        }
     }
 }
 

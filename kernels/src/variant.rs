@@ -3,7 +3,7 @@
 use std::{hash::Hash, sync::Mutex};
 
 use cutwater_core::{ByValue, Device, Grid, Kernel, Result, internal};
-use cutwater_nvrtc::Program;
+use cutwater_nvrtc::{Program, Target};
 use foldhash::HashMap;
 
 /// Names files below `src` by their own names, as they include each other.
@@ -25,6 +25,8 @@ type Slot = &'static Mutex<Option<&'static Kernel>>;
 /// All that is fixed when a kernel is compiled. No tensor's size is among it.
 pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
     const FILES: Files;
+    /// Set for a kernel of only one generation. For any other target its file is empty.
+    const TARGET: Option<Target> = None;
 
     /// C++ that defines what the files take as given, and a function named `kernel`.
     fn source(&self) -> String;
@@ -44,7 +46,8 @@ pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
         match &mut *internal::lock(slot) {
             Some(kernel) => Ok(kernel),
             empty => {
-                let kernel = self.program().load(device)?.kernel("kernel")?;
+                let target = Self::TARGET.map_or_else(|| Target::for_device(device), Ok)?;
+                let kernel = self.program().compile(target)?.load(device)?.kernel("kernel")?;
                 Ok(empty.insert(Box::leak(Box::new(kernel))))
             }
         }

@@ -39,12 +39,16 @@ fn every_kernel_compiles<const HALF: usize>() -> Outcome {
     let targets = targets()?;
     assert!(!targets.is_empty(), "NVRTC compiles nothing");
     // Early releases miss the `return` in each branch of an `if constexpr`.
-    let warns_falsely = cutwater_loader::load(Library::Nvrtc)?.version() < Version::new(11, 8, 0);
+    let nvrtc = cutwater_loader::load(Library::Nvrtc)?.version();
+    let warns_falsely = nvrtc < Version::new(11, 8, 0);
     for target in targets {
         let has_clusters = matches!(target, Target::Cubin(generation) if generation.major >= 9);
-        for Sample { source, program, .. } in
+        for Sample { source, program, target: own, .. } in
             samples(has_clusters)?.into_iter().skip(HALF).step_by(2)
         {
+            let is_own =
+                |own: &Target| nvrtc.major >= 12 && own.to_string() == format!("{target}a");
+            let target = own.filter(is_own).unwrap_or(target);
             // NVRTC warns that the oldest GPUs are on their way out.
             let compiled = program.cache(Cache::Off).compile(target)?;
             let mut warnings = compiled.log().lines().filter(|line| !line.contains("deprecated"));

@@ -129,12 +129,12 @@ impl Expected {
     }
 
     /// For a gradient that is rounded to `dtype`, and then taken back through a function that was
-    /// given `x`. With 16 bits the slope may come from an 11-bit `tanh`.
+    /// given `x`. With 16 bits the slope may lose a few more of f32's bits.
     pub fn through(self, activation: Activation, x: f64, dtype: DType) -> Self {
         let (slope, size) = activation_slope(activation, x);
-        let own = match (dtype.size(), activation) {
-            (2, Activation::GeluTanh) => 2f64.powi(-10) * (1.0 + x.abs().min(6.0).powi(2)),
-            (8, _) => 1e-13,
+        let own = match dtype.size() {
+            2 => 2f64.powi(-16),
+            8 => 1e-13,
             _ => 8.0 * Self::F32_LOSS * size + f64::from(f32::MIN_POSITIVE),
         };
         let given = self.rounded(dtype);

@@ -101,7 +101,9 @@ fn executables(mut build: Command) -> Result<Vec<(String, PathBuf)>> {
             (Some("test"), None) => format!("tests/cutwater-{name}"),
             (Some("cdylib"), _) => format!("tests/lib{name}.so"),
             // `run test` starts the other examples, which need no arguments.
-            (Some("example"), _) if ["generate", "resnet", "train"].contains(&name) => format!("bin/{name}"),
+            (Some("example"), _) if ["generate", "resnet", "train"].contains(&name) => {
+                format!("bin/{name}")
+            }
             (Some("example"), _) => format!("examples/{name}"),
             (Some("bench" | "bin"), _) => format!("bin/{name}"),
             _ => continue,

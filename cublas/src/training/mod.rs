@@ -1,8 +1,8 @@
 //! Products for training: one that keeps what its activation was given, and those of a linear
 //! layer's gradients.
 
-mod fused;
 mod operation;
+mod own;
 mod plan;
 
 use cutwater_core::{

@@ -40,6 +40,7 @@ fn main() -> ExitCode {
         linear::thin_products_agree,
         linear::what_does_not_fit_is_refused,
         training::a_models_layers_agree,
+        training::large_layers_agree_with_their_steps,
         training::random_layers_agree::<1>,
         training::random_layers_agree::<2>,
         training::random_layers_agree::<3>,

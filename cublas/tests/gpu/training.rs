@@ -5,6 +5,7 @@ use cutwater_core::{
     TensorBuf,
 };
 use cutwater_cublas::Gemm;
+use cutwater_kernels::{Expr, Generator, Reduction, eval_map_reduce};
 use cutwater_testing::{
     Expected, Outcome, assert_refused, random, reference,
     sample::{Cases, Sample},
@@ -18,6 +19,8 @@ struct Layer {
     activation: Activation,
     /// Whether the tensors have any layout, and not those of a model.
     is_awkward: bool,
+    /// Whether a usual B is dense along k.
+    is_transposed: bool,
     alpha: f64,
     beta: f64,
     options: PlanOptions,
@@ -26,7 +29,16 @@ struct Layer {
 impl Layer {
     fn usual(dtype: DType, sizes: [usize; 3]) -> Self {
         let (activation, options) = (GeluTanh, PlanOptions::new());
-        Self { dtype, sizes, activation, is_awkward: false, alpha: 1.0, beta: 0.0, options }
+        Self {
+            dtype,
+            sizes,
+            activation,
+            is_awkward: false,
+            is_transposed: false,
+            alpha: 1.0,
+            beta: 0.0,
+            options,
+        }
     }
 
     fn sample(&self, cases: &mut Cases, dtype: DType, shape: &[usize]) -> Result<Sample> {
@@ -45,8 +57,12 @@ impl Layer {
         let Self { dtype, sizes: [m, n, k], activation, is_awkward, alpha, beta, .. } = *self;
         let case = format!("{m}×{n}×{k}, {activation}, alpha {alpha}, beta {beta}, {is_awkward}");
         let (cases, wide) = (&mut Cases::new(seed)?, if dtype == F64 { F64 } else { F32 });
+        let b = match self.is_transposed {
+            true => cases.random(Layout::contiguous(dtype, &[n, k])?.permute(&[1, 0])?, 0)?,
+            false => self.sample(cases, dtype, &[k, n])?,
+        };
         let mut new = |dtype, shape: &[usize]| self.sample(cases, dtype, shape);
-        let (a, b, bias) = (new(dtype, &[m, k])?, new(dtype, &[k, n])?, new(dtype, &[n])?);
+        let (a, bias) = (new(dtype, &[m, k])?, new(dtype, &[n])?);
         let (mut output, mut kept) = (new(dtype, &[m, n])?, new(dtype, &[m, n])?);
         let (given, mut gradient) = (new(dtype, &[m, n])?, new(dtype, &[m, n])?);
         let (mut of_weight, mut sums) = (new(wide, &[n, k])?, [new(wide, &[n])?, new(wide, &[n])?]);
@@ -117,10 +133,71 @@ pub(crate) fn a_models_layers_agree() -> Outcome {
     for (dtype, sizes) in [(BF16, [520, 776, 136]), (F16, [256, 128, 64]), (F32, [70, 132, 24])] {
         let layer = Layer::usual(dtype, sizes);
         layer.check(1)?;
+        Layer { is_transposed: true, ..layer }.check(4)?;
         Layer { alpha: -0.5, beta: 1.0, ..layer }.check(2)?;
     }
     let options = PlanOptions::new().autotune(true);
     Layer { options, ..Layer::usual(BF16, [512, 256, 128]) }.check(3)?;
+    Ok(())
+}
+
+/// On Hopper these run on our own product, each of whose blocks then has several tiles, some of
+/// them partial. Every element is compared with what a plain product and a map give.
+pub(crate) fn large_layers_agree_with_their_steps() -> Outcome {
+    let stream = &Cases::new(0)?.stream;
+    let mut generator = Generator::new(stream, 1)?;
+    for (dtype, activation, [m, n, k], is_transposed) in [
+        (BF16, GeluTanh, [4096, 3072, 768], true),
+        (BF16, GeluTanh, [4500, 2120, 8], false),
+        (F16, Silu, [250, 67_000, 200], true),
+        (BF16, Gelu, [67_001, 120, 328], false),
+        (F16, Relu, [3000, 3000, 64], false),
+    ] {
+        let mut new =
+            |shape: &[usize]| generator.eval_normal(stream, Layout::contiguous(dtype, shape)?);
+        let (a, bias, stored) =
+            (new(&[m, k])?, new(&[n])?, new(&if is_transposed { [n, k] } else { [k, n] })?);
+        let (b, bias) =
+            (if is_transposed { stored.t()? } else { stored.as_tensor() }, bias.as_tensor());
+        let agree =
+            |name: &str, actual: &TensorBuf, exact: Expr<'_, f32>, slack: f32| -> Result<()> {
+                let is_near = (&exact - actual).abs().le(exact.abs() / 64.0 + slack);
+                let axes: Vec<_> = (0..actual.layout().shape().len()).collect();
+                let wrong = eval_map_reduce(stream, Reduction::Sum, !is_near, &axes)?;
+                assert_eq!(stream.download_tensor::<i64>(&wrong)?, [0], "{name} of {m}×{n}×{k}");
+                Ok(())
+            };
+        let plain = Gemm::new().alpha((k as f64).sqrt().recip());
+        let mut sums = TensorBuf::alloc(stream, Layout::contiguous(F32, &[m, n])?)?;
+        plain.run(stream, &a.as_tensor(), &b, &mut sums.as_tensor_mut()?)?;
+
+        let layer = plain.activation(activation);
+        let [output, kept] = layer.bias(&bias).eval_for_training(stream, &a, &b)?;
+        let x = Expr::<f32>::from(&kept);
+        let (forward, backward) = match activation {
+            Relu => (x.clone().relu(), x.relu_gradient(&sums)),
+            Gelu => (x.clone().gelu(), x.gelu_gradient(&sums)),
+            Silu => (x.clone().silu(), x.silu_gradient(&sums)),
+            _ => (x.clone().gelu_tanh(), x.gelu_tanh_gradient(&sums)),
+        };
+        agree("what is kept", &kept, Expr::from(&sums) + &bias, 0.02)?;
+        agree("the output", &output, forward, 0.005)?;
+
+        let (mut gradient, mut of_bias) =
+            (output, TensorBuf::alloc(stream, Layout::contiguous(F32, &[n])?)?);
+        let (written, of_rows) = (&mut gradient.as_tensor_mut()?, &mut of_bias.as_tensor_mut()?);
+        layer.activation_gradient(
+            stream,
+            &a.as_tensor(),
+            &b,
+            &kept.as_tensor(),
+            written,
+            Some(of_rows),
+        )?;
+        let exact = eval_map_reduce(stream, Reduction::Sum, backward.clone(), &[0])?;
+        agree("the gradient", &gradient, backward, 0.01)?;
+        agree("its sums", &of_bias, Expr::from(&exact.reshape(&[n])?), (m as f32).sqrt() / 100.0)?;
+    }
     Ok(())
 }
 
@@ -188,23 +265,21 @@ pub(crate) fn gradients_agree_with_finite_differences() -> Outcome {
 
 pub(crate) fn vast_values_before_the_activation_give_finite_gradients() -> Outcome {
     let cases = Cases::new(0)?;
-    let ones = cases.of(BF16, &[128, 128], &[1.0])?;
+    let (a, b) = (cases.of(BF16, &[1536, 128], &[1.0])?, cases.of(BF16, &[128, 1408], &[1.0])?);
     let given = [3e38, -3e38, 1e20, -1e20, 1e13, 300.0, -300.0, 9.0, -9.0, 5.0, -5.0, 1e-30, 0.0];
     let (given, mut gradient) =
-        (cases.of(BF16, &[128, 128], &given)?, cases.of(BF16, &[128, 128], &[0.0])?);
+        (cases.of(BF16, &[1536, 1408], &given)?, cases.of(BF16, &[1536, 1408], &[0.0])?);
     let (layer, stream) = (Gemm::new().activation(GeluTanh), &cases.stream);
     layer.activation_gradient(
         stream,
-        tensor!(ones),
-        tensor!(ones),
+        tensor!(a),
+        tensor!(b),
         tensor!(given),
         tensor!(mut gradient),
         None,
     )?;
-    Ok(gradient.check(stream, "vast values", |number| {
-        let Expected { value, slack } =
-            Expected::exactly(128.0).through(GeluTanh, given.values[number], BF16);
-        (value, slack)
+    Ok(gradient.check_some(stream, "vast values", 500, |at| {
+        Expected::exactly(128.0).through(GeluTanh, given.host.at(at), BF16)
     })?)
 }
 

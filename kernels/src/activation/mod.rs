@@ -1,9 +1,11 @@
 //! The gradient of an activation, and in the same pass the sums that give a bias its gradient.
 #![allow(unsafe_code)]
 
+mod product;
 pub(crate) mod samples;
 
 use cutwater_core::{Activation, DType, Layout, Result, Stream, Tensor, TensorBuf, TensorMut};
+pub use product::ActivatedProduct;
 
 use crate::{
     Expr, Float,

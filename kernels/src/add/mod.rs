@@ -20,7 +20,7 @@ struct Loaded(OnceLock<Vec<Kernel>>);
 
 /// One program has the kernel for each type.
 pub fn sample() -> Sample {
-    Sample { source: "#include \"add.cu\"".into(), files: &[], program: program() }
+    Sample { source: "#include \"add.cu\"".into(), files: &[], program: program(), target: None }
 }
 
 fn program() -> Program {
