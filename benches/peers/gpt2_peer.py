@@ -14,7 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_peer import ALSO, Replay
+from torch_peer import Replay
+
+OPTIONS = {"compiled": {}, "tuned": {"coordinate_descent_tuning": True}}
 
 Weights = dict[str, Tensor]
 Loss = Callable[[Weights, Tensor, Tensor], Tensor]
@@ -43,8 +45,8 @@ def embed(weights: Weights, inputs: Tensor, dtype: torch.dtype) -> Tensor:
     return (functional.embedding(inputs, weights["tokens"]) + weights["positions"]).to(dtype)
 
 
-# The pieces meet after a product, whose result `delta` the next one adds to the residual. So the
-# sum can fuse with the norm even if each piece is compiled alone.
+# Each piece is compiled alone, which runs as fast as the model compiled whole. They meet after a
+# product, whose result `delta` the next one adds to the residual, so the sum fuses with a norm.
 def block(x: Tensor, delta: Tensor | None, layer: Weights, heads: int) -> tuple[Tensor, Tensor]:
     x = x if delta is None else x + delta
     qkv = linear(norm(x, layer, "attention_norm"), layer, "qkv")
@@ -56,9 +58,11 @@ def block(x: Tensor, delta: Tensor | None, layer: Weights, heads: int) -> tuple[
 
 
 def head(x: Tensor, delta: Tensor, weights: Weights, targets: Tensor, vocabulary: int) -> Tensor:
-    # The table is padded, as ours is, so that the products are aligned.
+    # The table is padded, as ours is, so that the products are aligned. A mask keeps the rows of
+    # logits aligned too, and is faster than a slice.
     logits = functional.linear(norm(x + delta, weights, "norm"), weights["tokens"]).flatten(0, 1)
-    return functional.cross_entropy(logits[:, :vocabulary], targets.flatten())
+    is_padding = torch.arange(logits.shape[1], device="cuda") >= vocabulary
+    return functional.cross_entropy(logits.masked_fill(is_padding, -torch.inf), targets.flatten())
 
 
 def model(shape: Shape, residual: torch.dtype, wrap: Callable[..., Any] = partial) -> Loss:
@@ -106,17 +110,6 @@ def seeded(sizes: dict[str, list[int]]) -> Weights:
         return torch.full(sizes[name], float(name.endswith("norm.weight")), device="cuda")
 
     return {name: weight(name) for name in sizes}
-
-
-def ways(shape: Shape) -> dict[str, Loss]:
-    compiled = partial(torch.compile, fullgraph=True, dynamic=False)
-    tuned = partial(compiled, options={"coordinate_descent_tuning": True})
-    return {
-        "PyTorch by block": model(shape, torch.bfloat16, compiled),
-        "PyTorch by block, tuned": model(shape, torch.bfloat16, tuned),
-        "PyTorch whole": compiled(model(shape, torch.bfloat16)),
-        f"{ALSO}PyTorch, f32 residual": model(shape, torch.float32, compiled),
-    }
 
 
 def capture(
@@ -167,9 +160,11 @@ def main() -> None:
             shape, initial = Shape(**request["shape"]), seeded(dict(request["parameters"]))
             size = request["batch"], shape.context
             batch = [torch.randint(shape.vocabulary, size, device="cuda") for _ in range(2)]
-            for name, way in ways(shape).items():
-                steps[name] = capture(way, initial, batch, request["rate"])
-            answer = [(name, not name.startswith(ALSO)) for name in steps]
+            for mode, options in OPTIONS.items():
+                wrap = partial(torch.compile, fullgraph=True, dynamic=False, options=options)
+                loss_of = model(shape, torch.bfloat16, wrap)
+                steps[f"PyTorch {mode}"] = capture(loss_of, initial, batch, request["rate"])
+            answer = [(name, True) for name in steps]
         elif action == "peaks":
             answer = [(name, peak) for name, (_, peak) in steps.items()]
         else:

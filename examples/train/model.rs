@@ -17,8 +17,8 @@ use crate::{
 };
 
 const EPSILON: f32 = 1e-5;
-/// The head takes the tokens in parts, so that about this many logits exist at once.
-const LOGITS_AT_ONCE: usize = 1 << 28;
+/// The head takes this many tokens at a time, which bounds the memory of their logits.
+const PART_LEN: usize = 8192;
 
 /// A weight and its bias.
 type Pair = [Parameter; 2];
@@ -214,9 +214,8 @@ impl Model<'_> {
         let (share, targets) = (1.0 / rows as f32, targets.reshape(&[rows])?);
         let mut losses = TensorBuf::alloc(stream, Layout::contiguous(DType::F32, &[rows])?)?;
         let mut d_states = TensorBuf::alloc(stream, *states.layout())?;
-        let part_len = rows.div_ceil((rows * self.shape.vocabulary).div_ceil(LOGITS_AT_ONCE));
-        for start in (0..rows).step_by(part_len) {
-            let len = part_len.min(rows - start);
+        for start in (0..rows).step_by(PART_LEN) {
+            let len = PART_LEN.min(rows - start);
             let part = states.narrow(0, start, len)?;
             let mut logits = gemm.eval(stream, &part, &table.rounded.t()?)?;
             CrossEntropy::per_row().gradient_scale(share).run_with_gradient_in_place(

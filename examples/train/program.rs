@@ -101,7 +101,7 @@ fn run(arguments: &Arguments) -> Outcome {
         None => (State::seeded(stream, shape, seed)?, 0),
     };
     if ranks.rank() == 0 {
-        let count: usize = state.parameters.iter().map(|part| part.master.layout().extent()).sum();
+        let count = shape.parameter_count();
         writeln!(stdout(), "{}: {count} parameters, {taken} steps taken", stream.device())?;
     }
     if taken < arguments.steps {
@@ -192,6 +192,7 @@ fn bad_files_and_options_are_refused_before_the_gpu_is_opened() -> Outcome {
         ("@text --heads 5", "does not suit 5 heads"),
         ("@text --context 0", "the context is 0"),
         ("@text --batch 99999999999", "from 1 to 65536"),
+        ("@text --layers 200 --width 16384 --heads 128", "a smaller model or batch"),
         ("@text --rate nan", "above 0"),
         ("@text --ranks 0", "--ranks"),
         ("@text --save-every 0", "--save-every"),

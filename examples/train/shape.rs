@@ -35,7 +35,18 @@ impl Shape {
                  up to 256"
             ));
         }
+        // A parameter takes 18 bytes, and a layer keeps 16 widths of bf16 for each token.
+        let gibibytes = (18 * self.parameter_count() + 32 * layers * width * batch * context) >> 30;
+        if gibibytes > 1024 {
+            return Err(format!(
+                "a step would need {gibibytes} GiB; give a smaller model or batch"
+            ));
+        }
         Ok(())
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        self.parameters().iter().map(|(_, sizes)| sizes.iter().product::<usize>()).sum()
     }
 
     /// The table of tokens has unused rows at its end, so that each row of logits is aligned.

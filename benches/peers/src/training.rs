@@ -21,9 +21,9 @@ use crate::{
     torch_peer::Torch,
 };
 
-/// The curve's model is small enough for f32, and has enough logits to take the head in parts.
+/// The curve's model is small enough for f32, and has enough tokens to take the head in parts.
 const SHAPE: Shape = Shape { layers: 4, width: 256, heads: 4, vocabulary: 50_257, context: 256 };
-const BATCH: usize = 24;
+const BATCH: usize = 36;
 const STEPS: u64 = 50;
 /// How far each loss may be from that in f32, as a share of it.
 const TOLERANCE: f32 = 0.005;
