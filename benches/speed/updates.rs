@@ -240,6 +240,7 @@ pub fn sums() -> Vec<Sums> {
         (OTHER, Equal, F32, gpt2),
         (OTHER, Zipf, BF16, gpt2),
         (OTHER, Zipf, F32, [8192, 128_256, 4096]),
+        (OTHER, Zipf, F32, [4096, 50_257, 768]),
         (OTHER, Zipf, F32, [1024, 50_257, 768]),
         (OTHER, Uniform, F32, [1 << 20, 100_000, 64]),
     ];

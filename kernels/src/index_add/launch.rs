@@ -3,15 +3,14 @@
 
 use std::iter::successors;
 
-use cutwater_core::{
-    ArgumentList, Buffer, ByValue, DType, Layout, Result, Stream, Tensor, TensorBuf, TensorMut,
-    internal,
-};
+use cutwater_core::{ArgumentList, Buffer, ByValue, DType, Result, Stream, Tensor, TensorMut};
 
-use super::plan::{Level, THREADS};
+use super::{
+    plan::{Level, THREADS},
+    sorting::sorted,
+};
 use crate::{
-    Expr, Sort, map,
-    tensor::{Placed, count},
+    tensor::Placed,
     variant::{Variant, grid},
     walk::Index,
 };
@@ -40,8 +39,15 @@ pub(super) fn run(
     let mut partials = None::<Buffer<u8>>;
     for (kernel, level, [mut left_sums, mut left_keys]) in launches {
         let (spans, packs) = (level.spans(), level.columns() / level.kernel.len);
-        let sizes =
-            [level.slices(), spans, packs, line_len, line_stride, level.spans_are_fastest.into()];
+        let sizes = [
+            level.slices(),
+            level.span_len(),
+            spans,
+            packs,
+            line_len,
+            line_stride,
+            level.spans_are_fastest.into(),
+        ];
         let mut arguments = ArgumentList::new();
         arguments.push(target.memory_mut()).push(&mut left_sums).push(&mut left_keys);
         arguments.push(partials.as_deref().unwrap_or(source.memory())).push(&keys).push(&positions);
@@ -64,28 +70,4 @@ pub(super) fn run(
         (partials, keys) = (Some(left_sums), left_keys);
     }
     Ok(())
-}
-
-/// The indices in ascending order, with `line_len` for any out of range, and the place that each had in
-/// row-major order.
-fn sorted(
-    stream: &Stream,
-    indices: &Tensor<'_>,
-    line_len: usize,
-    key: DType,
-) -> Result<(Buffer<u8>, Buffer<u8>)> {
-    // A negative index becomes a position far past any table.
-    let bounded = Expr::<u64>::from(indices).min(line_len as u64);
-    let layout = Layout::contiguous(key, indices.layout().shape())?;
-    let bounded = internal::new_output(stream, layout, |keys| map(stream, bounded, keys))?;
-    let shape = [count(&layout)];
-    let new = |dtype| TensorBuf::alloc(stream, Layout::contiguous(dtype, &shape)?);
-    let (mut keys, mut positions) = (new(key)?, new(DType::U32)?);
-    Sort::ascending(0).run(
-        stream,
-        &bounded.reshape(&shape)?,
-        &mut keys.as_tensor_mut()?,
-        &mut positions.as_tensor_mut()?,
-    )?;
-    Ok((keys.into_buffer()?, positions.into_buffer()?))
 }

@@ -3,6 +3,7 @@
 mod launch;
 mod plan;
 pub(crate) mod samples;
+mod sorting;
 
 use cutwater_core::{
     AsTensor, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error, internal,

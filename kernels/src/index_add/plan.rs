@@ -10,8 +10,8 @@ use crate::{
 };
 
 pub(super) const THREADS: usize = 128;
-/// The slices that one thread adds up.
-const SPAN: usize = 32;
+/// With no more slices than this, the time is that of one thread's work, so each takes fewer.
+const FEW_SLICES: usize = 4096;
 /// Longer packs would need too many registers for their sums.
 const LONGEST_PACK: usize = 8;
 
@@ -72,8 +72,13 @@ impl Level {
         self.to_slice.count()
     }
 
+    /// The slices that one thread adds up: a multiple of the kernel's batch.
+    pub(super) fn span_len(&self) -> usize {
+        if self.slices() <= FEW_SLICES { 16 } else { 32 }
+    }
+
     pub(super) fn spans(&self) -> usize {
-        self.slices().div_ceil(SPAN)
+        self.slices().div_ceil(self.span_len())
     }
 
     pub(super) fn columns(&self) -> usize {
@@ -127,7 +132,7 @@ impl Variant for RunsKernel {
              using Target = {target};\n\
              using Sum = {sum};\n\
              using Key = {key};\n\
-             constexpr int THREADS = {THREADS}, SPAN = {SPAN}, LEN = {len};\n\
+             constexpr int THREADS = {THREADS}, LEN = {len};\n\
              constexpr int TARGET_RANK = {of_target}, COLUMN_RANK = {of_column}, SLICE_RANK = {of_slice};\n\
              constexpr bool HAS_POSITIONS = {has_positions};\n\
              #include \"runs.cu\"\n"

@@ -1,20 +1,20 @@
 // Adds up the *runs* of equal keys in a sorted list of slices, and adds each run's sum to the target's slice
 // that its key names.
 //
-// A thread walks a *span* of SPAN slices, in one pack of their columns. A run that lies within the span goes to
+// A thread walks a *span* of slices, in one pack of their columns. A run that lies within the span goes to
 // the target. One that crosses an end of it leaves a partial sum there, so each span leaves two slices for
 // the next launch, which takes them as its own list. So one thread writes an element of the target, once.
 //
-// Given: Source, Target, Sum, Key, THREADS, SPAN, LEN, three ranks, and HAS_POSITIONS, without which the slices
+// Given: Source, Target, Sum, Key, THREADS, LEN, three ranks, and HAS_POSITIONS, without which the slices
 // lie in the order of their keys. A key of `line_len` names nothing.
 #include "packs.cuh"
 #include "walk.cuh"
 
 // The slices whose loads are in flight together.
-constexpr int BATCH = 4;
+constexpr int BATCH = sizeof(Source) * LEN <= 16 ? 8 : 4;
 
 struct Sizes {
-    u64 slices, spans, packs, line_len, line_stride;
+    u64 slices, span_len, spans, packs, line_len, line_stride;
     // Whether neighbouring threads differ in their spans, and not in their columns.
     u64 spans_are_fastest;
 };
@@ -26,8 +26,9 @@ kernel(Target* target, Sum* partials, Key* partial_keys, const Source* source, c
     if (thread >= sizes.spans * sizes.packs) return;
     const u64 fastest = sizes.spans_are_fastest ? sizes.spans : sizes.packs, slow = thread / fastest, fast = thread - slow * fastest;
     const u64 span = sizes.spans_are_fastest ? fast : slow, column = (sizes.spans_are_fastest ? slow : fast) * LEN;
-    const u64 first = span * SPAN, left = sizes.slices - first;
-    const u32 known = min(left, u64(SPAN + 1));
+    const u64 first = span * sizes.span_len;
+    // The keys that matter include the next span's first.
+    const u32 span_len = sizes.span_len, known = min(sizes.slices - first, sizes.span_len + 1);
     target += offset<TARGET_RANK>(to_target, column);
     source += offset<COLUMN_RANK>(to_column, column);
     keys += first;
@@ -36,7 +37,7 @@ kernel(Target* target, Sum* partials, Key* partial_keys, const Source* source, c
     const auto key_at = [&](u32 at) { return at < known ? __ldg(keys + at) : none; };
     // The keys of the runs that cross the span's start and its end, or none.
     const Key entering = first > 0 && __ldg(keys - 1) == key_at(0) ? key_at(0) : none;
-    const Key leaving = key_at(SPAN - 1) == key_at(SPAN) ? key_at(SPAN) : none;
+    const Key leaving = key_at(span_len - 1) == key_at(span_len) ? key_at(span_len) : none;
 
     Sum sums[LEN] = {};
     const auto leave_partial = [&](int end) {
@@ -46,7 +47,7 @@ kernel(Target* target, Sum* partials, Key* partial_keys, const Source* source, c
     if (entering != none && entering == leaving) leave_partial(0);
 
 #pragma unroll 1
-    for (u32 start = 0; start < min(known, u32(SPAN)); start += BATCH) {
+    for (u32 start = 0; start < min(known, span_len); start += BATCH) {
         Key named[BATCH + 1];
         Pack<Source, LEN> terms[BATCH];
         Pack<Target, LEN> old[BATCH];

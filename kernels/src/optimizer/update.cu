@@ -72,7 +72,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Entry* entrie
     const Factors factors = *of_step;
     const Chunk chunk(entries, count);
     if (factors.is_skipped) return;
-    const Cut<u32, LEN, LEN> cut(chunk.entry.weight + chunk.first, chunk.len);
+    // Packs start at a line of the cache, since stores to parts of lines are slow.
+    const Cut<u32, LEN, 128 / sizeof(f32)> cut(chunk.entry.weight + chunk.first, chunk.len);
 #pragma unroll 1
     for (u32 pack = threadIdx.x; pack < cut.packs; pack += THREADS) update<LEN>(chunk, factors, cut.pack(pack));
     if (threadIdx.x < cut.edges) update<1>(chunk, factors, cut.edge(threadIdx.x));

@@ -3,7 +3,7 @@
 use cutwater_core::{DType::*, ErrorKind::*, Layout, Result, Stream};
 use cutwater_kernels::{IndexAdd, eval_gather, eval_index_add, index_add};
 use cutwater_testing::{
-    Outcome, assert_refused, reference,
+    HostTensor, Outcome, assert_refused, reference,
     sample::{Cases, Sample, tensor},
 };
 use rand::RngExt;
@@ -23,8 +23,10 @@ fn add_and_check(
         tensor!(keys),
         tensor!(mut target),
     )?;
+    // The sample's own lacks the axes that repeat.
+    let indices = HostTensor { layout: keys.layout, ..keys.host.clone() };
     let (sums, case) = (
-        reference::IndexAdd::new(axis, alpha, &keys.host),
+        reference::IndexAdd::new(axis, alpha, &indices),
         format!("{source} by {keys} along {axis}"),
     );
     Ok(target.check_some(stream, &case, usize::MAX, |index| {
@@ -39,7 +41,7 @@ pub(crate) fn random_layouts_agree() -> Outcome {
         let mut shape = cases.shape(130);
         let axis = cases.rng.random_range(0..shape.len());
         shape[axis] = cases.pick(&[1, 5, 90, 450]);
-        let (mut target, count) = (cases.any(to, &shape)?, cases.pick(&[1, 8, 32, 33, 100, 600]));
+        let (mut target, count) = (cases.any(to, &shape)?, cases.pick(&[1, 8, 16, 17, 100, 2500]));
         let key_shape = &[2, count][usize::from(round % 3 != 0)..];
         let keys = some_indices(&mut cases, key_shape, shape[axis])?;
         shape.splice(axis..=axis, key_shape.iter().copied());
@@ -60,7 +62,8 @@ pub(crate) fn runs_of_any_length_agree() -> Outcome {
         (65, 4, 64),
         (3000, 100, 31),
         (3000, 90, 33),
-        (3000, 3000, 1),
+        (4096, 3000, 1),
+        (4097, 300, 15),
         (16_384, 60, 512),
         (40_000, 2, 40_000),
         (40_000, 70_000, 3),
