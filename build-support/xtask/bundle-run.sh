@@ -129,7 +129,7 @@ main() {
         test_options+=(--skip older_gpus:: --skip nsight_)
         each_program "${sanitizer[@]}"
         # The kernels that use shared memory. With several threads, racecheck can hang.
-        for group in attention:: few_rows:: maps:: expressions:: reductions:: rows:: softmax_gradients:: norm_gradients:: cross_entropy:: sampling:: scans:: sorts::; do
+        for group in attention:: few_rows:: maps:: expressions:: reductions:: rows:: softmax_gradients:: norm_gradients:: cross_entropy:: index_add:: optimizers:: sampling:: scans:: sorts::; do
             [[ "racecheck tests/kernels-gpu $group" == *"$filter"* ]] &&
                 shared_step "racecheck $group" "${sanitizer[@]}" --tool racecheck tests/kernels-gpu --test-threads 1 "$group"
         done

@@ -3,7 +3,7 @@
 
 use std::iter::successors;
 
-use cutwater_core::{ArgumentList, Buffer, ByValue, DType, Result, Stream, Tensor, TensorMut};
+use cutwater_core::{ArgumentList, Buffer, DType, Result, Stream, Tensor, TensorMut};
 
 use super::{
     plan::{Level, THREADS},
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     tensor::Placed,
-    variant::{Variant, grid},
+    variant::{Variant, grid, words},
     walk::Index,
 };
 
@@ -39,22 +39,15 @@ pub(super) fn run(
     let mut partials = None::<Buffer<u8>>;
     for (kernel, level, [mut left_sums, mut left_keys]) in launches {
         let (spans, packs) = (level.spans(), level.columns() / level.kernel.len);
-        let sizes = [
-            level.slices(),
-            level.span_len(),
-            spans,
-            packs,
-            line_len,
-            line_stride,
-            level.spans_are_fastest.into(),
-        ];
+        let (slices, by_spans) = (level.slices(), level.spans_are_fastest.into());
+        let sizes = [slices, level.span_len(), spans, packs, line_len, line_stride, by_spans];
         let mut arguments = ArgumentList::new();
         arguments.push(target.memory_mut()).push(&mut left_sums).push(&mut left_keys);
         arguments.push(partials.as_deref().unwrap_or(source.memory())).push(&keys).push(&positions);
         for walk in [&level.to_target, &level.to_column, &level.to_slice] {
             arguments.push(walk.encode(Index::Wide));
         }
-        arguments.push(ByValue(sizes.map(|size| size as u64)));
+        arguments.push(words::<7>(&[&sizes]));
         match level.kernel.sum {
             DType::F32 => arguments.push(alpha as f32),
             DType::F64 => arguments.push(alpha),

@@ -70,7 +70,7 @@ pub(super) struct UpdateKernel {
 }
 
 impl UpdateKernel {
-    pub(super) const THREADS: usize = 512;
+    pub(super) const THREADS: usize = 256;
 }
 
 impl Variant for UpdateKernel {

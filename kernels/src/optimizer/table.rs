@@ -61,6 +61,7 @@ impl Table {
     /// # Safety
     ///
     /// As for [`Stream::launch`]. `listed` declares all that the kernel does through the table.
+    #[rustfmt::skip]
     pub(super) unsafe fn launch<'a>(
         &'a self,
         stream: &Stream,
@@ -81,21 +82,7 @@ impl Table {
                 (kernel.as_raw(), threads as u32, pointers.as_mut_ptr());
             // SAFETY: the kernel stays loaded, the stream is live, and the driver has copied the three
             // arguments when it returns. The caller vouches for what the kernel does.
-            unsafe {
-                sys::cuLaunchKernel(
-                    function,
-                    blocks,
-                    1,
-                    1,
-                    threads,
-                    1,
-                    1,
-                    0,
-                    raw,
-                    pointers,
-                    ptr::null_mut(),
-                )
-            }
+            unsafe { sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, raw, pointers, ptr::null_mut()) }
         })?;
         internal::check_driver("cuLaunchKernel", outcome)
     }
