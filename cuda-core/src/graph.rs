@@ -22,12 +22,10 @@ use crate::{
 pub struct Graph {
     executable: Resident<Executable>,
     touched: Touched,
-    /// Declared last, so that it outlasts the driver's graph.
-    escort: Option<Arc<dyn Escort>>,
 }
 
-/// Dropped with its context current.
-struct Executable(Handle<CUgraphExec_st>);
+/// Dropped with its context current. The escort outlasts the driver's graph, and leaks if that does.
+struct Executable(Handle<CUgraphExec_st>, Option<Arc<dyn Escort>>);
 
 impl Drop for Executable {
     fn drop(&mut self) {
@@ -213,11 +211,12 @@ impl Stream {
         unsafe {
             call_relaxed!(cuGraphInstantiate_v2(&mut raw, captured.raw(), no_node, no_log, 0))
         }?;
-        let executable = Resident::freed_during_captures(&device, Executable(Handle(raw)));
+        let executable =
+            Resident::freed_during_captures(&device, Executable(Handle(raw), captured.escort()));
         // The driver's graphs are not thread-safe. Each replay declares a write of this resource,
         // so its gate lets only one thread launch the graph at a time.
         executable.resource().tracker.require_gate();
-        Ok(Graph { executable, touched, escort: captured.escort() })
+        Ok(Graph { executable, touched })
     }
 
     /// Whether this thread is [capturing](Self::capture) this stream, so that work is only recorded.
@@ -237,7 +236,7 @@ impl Stream {
         // SAFETY: the graph is live, and so is the stream of `in_replays_turn`, which declares all
         // that the graph touches.
         let launch = |stream| unsafe { call!(cuGraphLaunch(graph.executable.0.0, stream)) };
-        let Some(escort) = &graph.escort else { return self.in_replays_turn(graph, launch) };
+        let Some(escort) = &graph.executable.1 else { return self.in_replays_turn(graph, launch) };
         self.require_eager("a replay")?;
         check_device(self, graph.device())?;
         escort.replay(self, &|in_turn| {

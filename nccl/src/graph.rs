@@ -22,6 +22,7 @@ use cutwater_core::{
 use crate::{
     Operation,
     agreement::{NOTE_BYTES, Note, Notes, note},
+    host_nodes::{self, HostCall},
     member::{Agreed, Member, accesses},
 };
 
@@ -41,6 +42,7 @@ struct Part {
     /// Every rank's announcement. Each group is declared to write it, which keeps the groups in
     /// order whatever branches they are on.
     gathered: Buffer<u8>,
+    host_calls: Vec<Arc<HostCall>>,
 }
 
 fn announcement(number: u64) -> Note {
@@ -98,12 +100,17 @@ impl Parts {
             }
         })?;
         member.connection.note_graph();
+        let (Part { gathered, host_calls, .. }, connection) =
+            (&mut parts[place], &member.connection);
         let mut accesses = accesses(operations);
-        accesses.push(parts[place].gathered.write());
+        accesses.push(gathered.write());
         // SAFETY: the steps were checked, and the graph keeps their memory and the communicator.
         // The other ranks have the matching ones in their graph of this number, or were vouched for,
-        // and `replay` lets this graph meet no other work of theirs.
-        stream.submit(accesses, |raw, _| unsafe { member.connection.issue(&steps, raw) })?
+        // and `replay` lets this graph meet no other work of theirs. The capture is this thread's,
+        // and its graph keeps the host calls.
+        stream.submit(accesses, |raw, _| unsafe {
+            host_nodes::guard(raw, connection, host_calls, || connection.issue(&steps, raw))
+        })?
     }
 }
 
@@ -120,6 +127,7 @@ impl Part {
             number,
             announcement: stream.upload(&announcement(number))?,
             gathered: stream.alloc(member.ranks * NOTE_BYTES)?,
+            host_calls: Vec::new(),
         })
     }
 

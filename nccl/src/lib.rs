@@ -22,6 +22,7 @@ mod agreement;
 mod communicator;
 mod connection;
 mod graph;
+mod host_nodes;
 mod id;
 mod member;
 mod operation;

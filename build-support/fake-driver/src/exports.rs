@@ -330,6 +330,11 @@ exports! {
     11 0 fn cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) |gpu| {
         *status = CUstreamCaptureStatus(gpu.is_capturing(stream.addr()).into())
     }
+    11 3 fn cuStreamGetCaptureInfo_v2(
+        stream: CUstream, status: *mut CUstreamCaptureStatus, _id: *mut u64, _graph: *mut CUgraph,
+        _ends: *mut *const CUgraphNode, _count: *mut usize
+    ) |gpu| { *status = CUstreamCaptureStatus(gpu.is_capturing(stream.addr()).into()) }
+    11 0 fn cuGraphGetNodes(_graph: CUgraph, _nodes: *mut CUgraphNode, count: *mut usize) |_gpu| { *count = 0 }
     11 0 fn cuGraphInstantiate_v2(
         executable: *mut CUgraphExec, graph: CUgraph, _node: *mut CUgraphNode, _log: *mut c_char, _size: usize
     ) |gpu| {

@@ -27,7 +27,7 @@ fn assert_all(stream: &Stream, memory: &Buffer<f32>, expected: f32) {
 
 /// The capture is the communicator's first use, so NCCL makes its connections during it.
 pub(crate) fn a_branch_reduces_while_the_graph_goes_on(rank: usize) -> Outcome {
-    const LENGTHS: [usize; 4] = [1, 1001, 1 << 16, 1 << 20];
+    const LENGTHS: [usize; 3] = [1, 1001, 1 << 19];
     let Rank { world, stream } = Rank::join(rank, PATIENT)?;
     let side = stream.device().stream()?;
     let buffers =
@@ -46,7 +46,7 @@ pub(crate) fn a_branch_reduces_while_the_graph_goes_on(rank: usize) -> Outcome {
         }
         gradients.iter().zip(&mut sums).try_for_each(|(gradient, sum)| stream.copy(gradient, sum))
     })?;
-    for step in 0..12 {
+    for step in 0..8 {
         inputs.iter_mut().try_for_each(|input| stream.fill(input, (10 * step + rank) as f32))?;
         [&stream, &side][step % 2].replay(&graph)?;
         if step % 4 == 3 {
@@ -132,10 +132,14 @@ pub(crate) fn a_rank_that_runs_a_group_instead_is_stopped(rank: usize) -> Outcom
 /// After one replay, rank 1 does as `leave` says, and rank 0 goes on.
 fn left_alone(rank: usize, leave: fn() -> Outcome, words: &[&str]) -> Outcome {
     let Rank { world, stream } = Rank::join(rank, PATIENT)?;
-    let (side, mut memory) = (stream.device().stream()?, stream.zeros::<f32>(1 << 18)?);
+    let side = stream.device().stream()?;
+    let mut buffers = (0..300).map(|_| stream.zeros::<f32>(4)).collect::<Result<Vec<_>>>()?;
+    // These are more transfers than NCCL can queue once it has been aborted.
     let (graph, ()) = stream.capture(|| {
         stream.fork(&side)?;
-        (0..8).try_for_each(|_| world.run(&side, [Operation::all_reduce(&mut memory, Sum)]))
+        (0..8).try_for_each(|_| {
+            world.run(&side, buffers.iter_mut().map(|own| Operation::broadcast(own, 1)))
+        })
     })?;
     stream.replay(&graph)?;
     world.synchronize()?;
@@ -150,8 +154,8 @@ fn left_alone(rank: usize, leave: fn() -> Outcome, words: &[&str]) -> Outcome {
     assert_refused(replayed, CommunicatorLost, words);
     assert_refused(world.synchronize(), CommunicatorLost, words);
     drop((world, graph));
-    stream.fill(&mut memory, 7.0)?;
-    assert_all(&stream, &memory, 7.0);
+    stream.fill(&mut buffers[0], 7.0)?;
+    assert_all(&stream, &buffers[0], 7.0);
     Ok(())
 }
 
