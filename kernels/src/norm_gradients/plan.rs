@@ -1,6 +1,6 @@
 //! Chooses the kernel and the launch for a norm's gradients.
 //!
-//! Each multiprocessor runs one block, which stays for many rows so that its partial sums are few. It
+//! A multiprocessor runs one block at a time, which stays for many rows so that its partial sums are few. It
 //! hides the memory's latency by fetching the rows of its next turns while it works on this one's.
 
 use cutwater_core::{Device, Grid, Result};
@@ -23,8 +23,11 @@ const BYTES_IN_FLIGHT: usize = 64 << 10;
 const MOST_STAGES: usize = 4;
 /// An upper bound on the shared memory that the kernel declares for itself.
 const STATIC_SHARED_BYTES: usize = 1 << 10;
-/// The blocks for each multiprocessor when rows are cut into slabs, whose number may not divide theirs.
-const WAVES_OF_SLABS: usize = 4;
+/// With several blocks in turn for each multiprocessor, the faster ones take more of them. That also
+/// evens out a number of slabs that does not divide theirs.
+const MOST_WAVES: usize = 4;
+/// The elements that make a further block worth its start and its partial sums.
+const ELEMENTS_PER_BLOCK: usize = 400_000;
 
 pub(super) const ROLES: &Roles<7> = &[
     ("Gradient", Role::Rows),
@@ -138,10 +141,11 @@ pub(super) fn plan(problem: &Problem<7>, wanted: Wanted, room: Room) -> Plan {
     // Rounding a team up may leave the last slabs with nothing.
     let slabs = (problem.row_len() / len).div_ceil(held * team);
 
-    let most_parts = match slabs {
-        1 => room.multiprocessors,
-        _ => (WAVES_OF_SLABS * room.multiprocessors / slabs).max(1),
+    let waves = match slabs {
+        1 => rows * problem.row_len() / (room.multiprocessors * ELEMENTS_PER_BLOCK),
+        _ => MOST_WAVES,
     };
+    let most_parts = (waves.clamp(1, MOST_WAVES) * room.multiprocessors / slabs).max(1);
     // Few rows are spread over the multiprocessors, though a block has whole warps.
     let teams = rows.div_ceil(most_parts).next_multiple_of(WARP.div_ceil(team)).min(THREADS / team);
     let parts = rows.div_ceil(teams).min(most_parts);
