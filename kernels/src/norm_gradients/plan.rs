@@ -19,15 +19,12 @@ const COLUMN_REGISTERS: usize = 84;
 /// The fewest neighbouring packs that a team should load at once, so that it takes whole cache lines.
 const FEWEST_LANES: usize = 8;
 /// How much a block should have on its way from memory, besides the stage that it works on.
-const BYTES_IN_FLIGHT: usize = 64 << 10;
+const BYTES_IN_FLIGHT: usize = 48 << 10;
 const MOST_STAGES: usize = 4;
 /// An upper bound on the shared memory that the kernel declares for itself.
 const STATIC_SHARED_BYTES: usize = 1 << 10;
-/// With several blocks in turn for each multiprocessor, the faster ones take more of them. That also
-/// evens out a number of slabs that does not divide theirs.
-const MOST_WAVES: usize = 4;
-/// The elements that make a further block worth its start and its partial sums.
-const ELEMENTS_PER_BLOCK: usize = 400_000;
+/// The blocks for each multiprocessor when rows are cut into slabs, whose number may not divide theirs.
+const WAVES_OF_SLABS: usize = 4;
 
 pub(super) const ROLES: &Roles<7> = &[
     ("Gradient", Role::Rows),
@@ -141,11 +138,10 @@ pub(super) fn plan(problem: &Problem<7>, wanted: Wanted, room: Room) -> Plan {
     // Rounding a team up may leave the last slabs with nothing.
     let slabs = (problem.row_len() / len).div_ceil(held * team);
 
-    let waves = match slabs {
-        1 => rows * problem.row_len() / (room.multiprocessors * ELEMENTS_PER_BLOCK),
-        _ => MOST_WAVES,
+    let most_parts = match slabs {
+        1 => room.multiprocessors,
+        _ => (WAVES_OF_SLABS * room.multiprocessors / slabs).max(1),
     };
-    let most_parts = (waves.clamp(1, MOST_WAVES) * room.multiprocessors / slabs).max(1);
     // Few rows are spread over the multiprocessors, though a block has whole warps.
     let teams = rows.div_ceil(most_parts).next_multiple_of(WARP.div_ceil(team)).min(THREADS / team);
     let parts = rows.div_ceil(teams).min(most_parts);

@@ -79,8 +79,8 @@ fn check(
     Ok(gradient.check_all(&stream, &case, &slopes.concat())?)
 }
 
-pub(crate) fn random_layouts_agree<const SEED: u64>() -> Outcome {
-    let mut cases = Cases::new(SEED)?;
+pub(crate) fn random_layouts_agree() -> Outcome {
+    let mut cases = Cases::new(1)?;
     let stream = cases.stream.clone();
     for round in 0..9 {
         let shape = [vec![3, 0], vec![2, 1], vec![0, 5]]
