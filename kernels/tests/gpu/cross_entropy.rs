@@ -229,5 +229,8 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
             description.run(&cases.stream, tensor!(logits), tensor!(labels), tensor!(mut loss));
         assert_refused(result, kind, &words);
     }
+    let (logit, label) = (zeros(F32, &[])?, zeros(I64, &[1 << 10])?);
+    let repeated = logit.as_tensor()?.broadcast(&[1 << 10, 1 << 31])?;
+    assert_refused(mean.eval(&cases.stream, &repeated, tensor!(label)), InvalidArgument, &["2^40"]);
     Ok(())
 }
