@@ -1,10 +1,10 @@
 // Running sums of dense lines, in one pass. A team of threads takes a *tile* of a line, and each of its
 // warps, or the part of a warp that it is, takes a stretch of the tile.
 //
-// Given: Input, Output, Sum, Result, RANK, THREADS, TEAM, PACKS, STAGED, LEN, CHAINS. With CHAINS a line has
-// several tiles, and a team is a block. Of a thread's packs, the first `STAGED` wait in shared memory, and
-// have 16 bytes. The two tensors' lines start at the same place in a pack of `LEN`, and a line's first
-// tile starts with that pack.
+// Given: Input, Output, Sum, Result, RANK, THREADS, TEAM, PACKS, STAGED, LEN, CHAINS, and the BLOCKS for each
+// multiprocessor. With CHAINS a line has several tiles, and a team is a block. Of a thread's packs, the first
+// `STAGED` wait in shared memory, and have 16 bytes. The two tensors' lines start at the same place in a pack
+// of `LEN`, and a line's first tile starts with that pack.
 #include "earlier.cuh"
 #include "walk.cuh"
 
@@ -33,7 +33,7 @@ INLINE void finish_staging() {
 #endif
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 kernel(Output* output, const Input* input, u64* board, Walk to_output, Walk to_input, u64 lines, u64 len, u32 tiles,
        u64 words_per_line) {
     u64 line = blockIdx.x * u64(THREADS / TEAM) + threadIdx.x / TEAM;

@@ -17,9 +17,9 @@ use crate::{
     walk::Index,
 };
 
-/// A thread for each line keeps the GPU busy if there are this many lines,
-const MANY_LINES: usize = 1 << 14;
-/// and is soon done if they are this short.
+/// Lines that are not dense are summed as they lie if they are this many, which keeps the GPU busy,
+const MANY_LINES: usize = 1 << 11;
+/// or this short.
 const SHORT_LINE: usize = 256;
 
 /// Queues the running sums along `axis`: each element of `output` is the sum of the input's up to and
@@ -44,8 +44,8 @@ pub fn cumsum(
     }
     let [input_is_dense, output_is_dense] =
         [input.layout(), output.layout()].map(|layout| len == 1 || layout.strides()[axis] == 1);
-    let suits_a_thread = len <= SHORT_LINE || count(input.layout()) / len >= MANY_LINES;
-    if !input_is_dense && !output_is_dense && suits_a_thread {
+    let needs_no_copy = len <= SHORT_LINE || count(input.layout()) / len >= MANY_LINES;
+    if !input_is_dense && !output_is_dense && needs_no_copy {
         return launch(stream, input, axis, output);
     } else if !input_is_dense {
         let dense = rearranged(stream, input, dense_lines(input.layout(), axis)?)?;
@@ -94,7 +94,7 @@ fn launch(
     let (output, input) = (output.memory_mut(), input.memory());
     let Form::Along { chains, .. } = form else {
         let arguments = (output, input, to_output, to_input, lines, len, to.stride, from.stride);
-        // SAFETY: a thread reads one line of the input and writes the same one of the output.
+        // SAFETY: each element of a line is read by one thread, which writes the same one of the output.
         return unsafe { stream.launch(kernel, grid, arguments) };
     };
     // The first word counts the blocks that have started.

@@ -10,15 +10,20 @@ use crate::{
 };
 
 const THREADS: usize = 256;
-const ACROSS_THREADS: usize = 128;
+const ACROSS_THREADS: usize = 512;
+/// The elements of a line that a thread of `across.cu` loads at once.
+const BATCH: usize = 16;
+/// With so many threads, enough of those loads are on their way to keep memory busy.
+const ENOUGH_THREADS: usize = 1 << 17;
 const MOST_PACKS: usize = 8;
 /// A shorter line would be mostly the partial packs at its ends, so it takes only aligned ones.
 const LEAST_SKEWED: usize = 128;
 /// The tiles of a very long line wait longest for each other, so a multiprocessor must hold more of them
-/// than its registers can. Two such blocks fit one of Hopper's.
-const LONG_THREADS: usize = 512;
-const LONG_PACKS: usize = 16;
-const LONG_STAGED: usize = 12;
+/// than its registers can. This many such blocks fit one of Hopper's.
+const LONG_BLOCKS: usize = 3;
+const LONG_STAGED: usize = 18;
+/// With sums of 4 bytes, and with wider ones, which need more registers.
+const LONG_PACKS: [usize; 2] = [24, 20];
 /// They pay from this many tiles in a line, and in all.
 const LEAST_LONG_TILES: [usize; 2] = [16, 256];
 
@@ -27,14 +32,7 @@ pub(super) enum Form {
     /// `across.cu`
     Across,
     /// `along.cu`, which explains the fields.
-    Along {
-        threads: usize,
-        team: usize,
-        packs: usize,
-        staged: usize,
-        pack_len: usize,
-        chains: bool,
-    },
+    Along { team: usize, packs: usize, staged: usize, pack_len: usize, chains: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +67,9 @@ pub(super) fn plan(
     let mut kernel =
         ScanKernel { input: input.dtype(), output: output.dtype(), rank, form: Form::Across };
     if lines.iter().any(|lines| lines.stride != 1) {
-        let grid = grid(count.div_ceil(ACROSS_THREADS), [ACROSS_THREADS, 1]);
+        let sharers = (ENOUGH_THREADS / count).min(len / BATCH).clamp(1, ACROSS_THREADS / 32);
+        let side_by_side = (ACROSS_THREADS >> sharers.ilog2()).min(128);
+        let grid = grid(count.div_ceil(side_by_side), [side_by_side, 1 << sharers.ilog2()]);
         return Plan { kernel, grid, lines, tiles: 0, words_per_line: 0 };
     }
 
@@ -82,23 +82,24 @@ pub(super) fn plan(
     // A line can start this far into its first pack.
     let line_packs = (len + pack_len - aligned).div_ceil(pack_len);
 
-    let long_tiles = line_packs / (LONG_THREADS * LONG_PACKS);
+    let long_packs = LONG_PACKS[usize::from(kernel.sum().size() > 4)];
+    let long_tiles = line_packs / (THREADS * long_packs);
     let is_long = long_tiles >= LEAST_LONG_TILES[0]
         && count * long_tiles >= LEAST_LONG_TILES[1]
         && pack_len * input.dtype().size() == PACK_BYTES
-        && shared_bytes > 2 * LONG_THREADS * LONG_STAGED * PACK_BYTES;
-    let (threads, packs, staged) = match is_long {
-        true => (LONG_THREADS, LONG_PACKS, LONG_STAGED),
+        && shared_bytes > LONG_BLOCKS * THREADS * LONG_STAGED * PACK_BYTES;
+    let (packs, staged) = match is_long {
+        true => (long_packs, LONG_STAGED),
         // Four neighbouring threads keep whole sectors of memory busy.
-        false => (THREADS, (line_packs.next_power_of_two() / 4).clamp(1, MOST_PACKS), 0),
+        false => ((line_packs.next_power_of_two() / 4).clamp(1, MOST_PACKS), 0),
     };
-    let team = line_packs.div_ceil(packs).next_power_of_two().min(threads);
+    let team = line_packs.div_ceil(packs).next_power_of_two().min(THREADS);
     let tiles = line_packs.div_ceil(team * packs);
-    kernel.form = Form::Along { threads, team, packs, staged, pack_len, chains: tiles > 1 };
+    kernel.form = Form::Along { team, packs, staged, pack_len, chains: tiles > 1 };
     // Each level of the tree has a thirty-second of the nodes of the one below.
     let words_per_line = (tiles + tiles / 31) * kernel.sum().size() / 4;
-    let grid = grid((count * tiles).div_ceil(threads / team), [threads, 1])
-        .shared_memory(threads * staged * PACK_BYTES);
+    let grid = grid((count * tiles).div_ceil(THREADS / team), [THREADS, 1])
+        .shared_memory(THREADS * staged * PACK_BYTES);
     Plan { kernel, grid, lines, tiles, words_per_line }
 }
 
@@ -124,15 +125,16 @@ impl Variant for ScanKernel {
         let rest = match form {
             Form::Across => format!(
                 "using Carry = {carry};\n\
-                 constexpr int THREADS = {ACROSS_THREADS};\n\
+                 constexpr int THREADS = {ACROSS_THREADS}, BATCH = {BATCH};\n\
                  #include \"across.cu\"\n",
                 carry = if sum == F32 { F64 } else { sum },
             ),
-            Form::Along { threads, team, packs, staged, pack_len, chains } => format!(
-                "constexpr int THREADS = {threads}, TEAM = {team}, PACKS = {packs};\n\
-                 constexpr int STAGED = {staged}, LEN = {pack_len};\n\
+            Form::Along { team, packs, staged, pack_len, chains } => format!(
+                "constexpr int THREADS = {THREADS}, BLOCKS = {blocks}, TEAM = {team};\n\
+                 constexpr int PACKS = {packs}, STAGED = {staged}, LEN = {pack_len};\n\
                  constexpr bool CHAINS = {chains};\n\
-                 #include \"along.cu\"\n"
+                 #include \"along.cu\"\n",
+                blocks = if *staged > 0 { LONG_BLOCKS } else { 4 },
             ),
         };
         format!(
