@@ -45,4 +45,9 @@ impl Hardware {
     pub(crate) fn has_clusters(&self) -> bool {
         self.generation >= 90 && self.multiprocessors >= 16
     }
+
+    /// Whether it has clusters, and NVRTC has the instructions of `barriers.cuh`.
+    pub(crate) fn has_counting_barriers(&self) -> bool {
+        self.has_clusters() && self.nvrtc >= Version::new(12, 1, 0)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{hash::Hash, sync::Mutex};
 
-use cutwater_core::{ByValue, Device, Grid, Kernel, Result, internal};
+use cutwater_core::{ByValue, Device, Grid, Kernel, Result, internal, sys};
 use cutwater_nvrtc::{Program, Target};
 use foldhash::HashMap;
 
@@ -31,6 +31,12 @@ pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
     /// C++ that defines what the files take as given, and a function named `kernel`.
     fn source(&self) -> String;
 
+    /// Whether a block of the next kernel should fit beside a large one of this. The driver would set
+    /// aside only the shared memory that this kernel's own blocks can use.
+    fn leaves_room(&self) -> bool {
+        false
+    }
+
     fn program(&self) -> Program {
         program(&format!("#include \"numbers.cuh\"\n{}", self.source()), Self::FILES)
             .name("kernel.cu")
@@ -48,10 +54,24 @@ pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
             empty => {
                 let target = Self::TARGET.map_or_else(|| Target::for_device(device), Ok)?;
                 let kernel = self.program().compile(target)?.load(device)?.kernel("kernel")?;
+                if self.leaves_room() {
+                    prefer_shared_memory(device, &kernel)?;
+                }
                 Ok(empty.insert(Box::leak(Box::new(kernel))))
             }
         }
     }
+}
+
+/// Over the L1 cache, which is the same memory.
+#[allow(unsafe_code)]
+fn prefer_shared_memory(device: &Device, kernel: &Kernel) -> Result<()> {
+    let share = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+    internal::in_context(device, || {
+        // SAFETY: the kernel is loaded, and its context is current.
+        let outcome = unsafe { sys::cuFuncSetAttribute(kernel.as_raw(), share, 100) };
+        internal::check_driver("cuFuncSetAttribute", outcome)
+    })
 }
 
 /// `source`, which may include the shared files and `files`.

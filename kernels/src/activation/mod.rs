@@ -1,5 +1,4 @@
-//! Activations in training. Here is the pass that applies one's gradient and sums a bias's, and
-//! `product` does that inside a product.
+//! The gradient of an activation, and in the same pass the sums that give a bias its gradient.
 #![allow(unsafe_code)]
 
 mod product;
@@ -96,23 +95,18 @@ fn as_matrix(tensor: &Tensor<'_>) -> Option<[usize; 3]> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct GradientKernel {
     element: DType,
-    /// Its name in `functions.cuh` and `quick.cuh`.
+    /// Its name in `functions.cuh`.
     function: &'static str,
 }
 
 impl Variant for GradientKernel {
-    const FILES: Files = files![
-        "expr" / "functions.cuh",
-        "activation" / "quick.cuh",
-        "activation" / "activation_gradient.cu"
-    ];
+    const FILES: Files = files!["expr" / "functions.cuh", "activation" / "activation_gradient.cu"];
 
     fn source(&self) -> String {
         let Self { element, function } = self;
-        let precision = if element.size() == 2 { "quick" } else { "apply" };
         format!(
             "using Element = {element};\n\
-             #define FUNCTION {precision}::{function}\n\
+             #define FUNCTION {function}\n\
              constexpr int LEN = {len}, ACROSS = {ACROSS}, DOWN = {DOWN}, BATCH = {BATCH}, ROWS = {ROWS};\n\
              #include \"activation_gradient.cu\"\n",
             len = pack_len(*element),

@@ -31,7 +31,9 @@ pub(super) struct FlashKernel {
 
 impl Variant for FlashKernel {
     const FILES: Files = files![
+        "device" / "barriers.cuh",
         "device" / "dependent.cuh",
+        "device" / "shared.cuh",
         "rotary" / "heads.cuh",
         "rotary" / "rotation.cuh",
         "attention" / "sequences.cuh",

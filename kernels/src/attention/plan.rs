@@ -1,7 +1,6 @@
 //! How attention's rows and keys are shared out. A row is one head of one query.
 
 use cutwater_core::{DType, Result, error};
-use cutwater_loader::Version;
 
 use super::batch::Batch;
 use crate::hardware::Hardware;
@@ -70,8 +69,7 @@ impl Tiling {
             stages: 1,
             has_clusters: false,
         };
-        // `cluster.cuh` needs instructions of CUDA 12.1.
-        let has_clusters = hardware.has_clusters() && hardware.nvrtc >= Version::new(12, 1, 0);
+        let has_clusters = hardware.has_counting_barriers();
         let decoding = |key_warps| Self { key_warps, stages, has_clusters, ..least };
         let prefill = |slabs, warp_keys| Self { row_warps: 4, slabs, warp_keys, stages, ..least };
         // A tile of up to 32 KiB lets several blocks share a multiprocessor of Hopper.
@@ -208,6 +206,7 @@ impl Blocks {
 #[cfg(test)]
 mod tests {
     use cutwater_core::{DType::*, ErrorKind::Unsupported};
+    use cutwater_loader::Version;
     use cutwater_testing::assert_refused;
 
     use super::{super::batch::Indices, *};

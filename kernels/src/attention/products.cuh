@@ -12,17 +12,6 @@ constexpr bool HAS_TENSOR_CORES = __CUDA_ARCH__ >= 800 ? IS_HALF<Element> : __CU
 template <int COLUMNS>
 using Fragments = f32[SLABS][COLUMNS / 8][4];
 
-// Four matrices of 8 by 8, of which each lane names one row.
-template <bool IS_TRANSPOSED>
-INLINE void load_matrices(u32 (&to)[4], u32 address) {
-    if constexpr (IS_TRANSPOSED)
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
-    else
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
-}
-
 // Adds the product of a matrix of 16 by 16 and one of 16 by 8.
 template <class Half>
 INLINE void multiply(f32 (&sums)[4], const u32 (&a)[4], const u32* b) {

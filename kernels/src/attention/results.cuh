@@ -40,7 +40,7 @@ struct Results {
             shared.sums[threadIdx.x / 32][row][pair] = {partial.sums[0], partial.sums[1]};
         });
         __syncthreads();
-        if (exchanges) Inbox::wait_for_others();
+        if (exchanges) wait_for_cluster();
 
         const u32 first_rank = (blockIdx.x & (problem.splits - 1)) - work.split;
         _Pragma("unroll 1") for (u32 item = threadIdx.x; item < work.rows * COLUMN_PAIRS; item += THREADS) {

@@ -3,7 +3,7 @@
 // Given: Element, KEY_WIDTH, VALUE_WIDTH, and IS_ALIGNED if the cache's heads are dense and lie at
 // multiples of 16 bytes.
 #pragma once
-#include "packs.cuh"
+#include "shared.cuh"
 
 constexpr int PACK = 16 / sizeof(Element);
 // The widths are padded with zeroes to what the tensor cores take.
@@ -12,12 +12,6 @@ constexpr int KEY_COLUMNS = (KEY_WIDTH + 15) / 16 * 16, VALUE_COLUMNS = (VALUE_W
 constexpr int KEY_PITCH = KEY_COLUMNS + PACK, VALUE_PITCH = VALUE_COLUMNS + PACK;
 // The threads that copy one row.
 constexpr int COPIERS = 8;
-
-INLINE u32 shared_address(const void* at) {
-    u32 address;
-    asm("{ .reg .u64 wide; cvta.to.shared.u64 wide, %1; cvt.u32.u64 %0, wide; }" : "=r"(address) : "l"(at));
-    return address;
-}
 
 // Starts to copy a head into a row of a tile, or to fill the row with zeroes if it does not exist.
 // What lies unused in a cache may be NaN, which a weight of 0 would not cancel.

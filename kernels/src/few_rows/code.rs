@@ -32,12 +32,20 @@ pub(super) struct ProductKernel {
     pub(super) is_gated: bool,
     pub(super) activation: Option<Activation>,
     pub(super) tiling: Tiling,
+    /// Whether it is `bulk.cu`.
+    pub(super) is_bulk: bool,
 }
 
 impl Variant for ProductKernel {
     const FILES: Files = files![
         "few_rows" / "product.cu",
+        "few_rows" / "bulk.cu",
+        "device" / "barriers.cuh",
         "device" / "dependent.cuh",
+        "device" / "shared.cuh",
+        "few_rows" / "destination.cuh",
+        "few_rows" / "epilogue.cuh",
+        "few_rows" / "rings.cuh",
         "few_rows" / "loads.cuh",
         "few_rows" / "dense.cuh",
         "few_rows" / "fragments.cuh",
@@ -47,30 +55,41 @@ impl Variant for ProductKernel {
         "expr" / "functions.cuh",
     ];
 
+    fn leaves_room(&self) -> bool {
+        self.is_bulk
+    }
+
     fn source(&self) -> String {
         let Self { element, bias, residual, output, is_gated, .. } = self;
         let Tiling { tiles, span, band, bands, staged, most_warps } = self.tiling;
         let weights = self.format.map_or("#include \"dense.cuh\"".into(), |format| {
             format!("{}#include \"quantized.cuh\"", format.source())
         });
+        let kernel = match self.is_bulk {
+            true => "#include \"bulk.cu\"".into(),
+            false => format!(
+                "using Gain = {gain};\n\
+                 constexpr int TILES = {tiles}, SPAN = {span}, STAGED = {staged};\n\
+                 constexpr bool HAS_NORM = {has_norm};\n\
+                 {weights}\n\
+                 #include \"product.cu\"",
+                gain = self.gain.unwrap_or(*element),
+                has_norm = self.gain.is_some(),
+            ),
+        };
         // GELU and SiLU give NaN for −∞, and 0 for this.
         let activated =
             self.activation.map_or("x".into(), |name| format!("apply::{name}(maximum(x, -1e4f))"));
         format!(
             "#include \"functions.cuh\"\n\
              using Element = {element};\n\
-             using Gain = {gain};\n\
              using Bias = {bias};\n\
              using Residual = {residual};\n\
              using Output = {output};\n\
-             constexpr int MOST_THREADS = 32 * {most_warps}, TILES = {tiles}, SPAN = {span};\n\
-             constexpr int BAND = {band}, BANDS = {bands}, STAGED = {staged};\n\
-             constexpr bool HAS_NORM = {has_norm}, IS_GATED = {is_gated};\n\
+             constexpr int MOST_THREADS = 32 * {most_warps}, BAND = {band}, BANDS = {bands};\n\
+             constexpr bool IS_GATED = {is_gated};\n\
              INLINE f32 activate(f32 x) {{ return {activated}; }}\n\
-             {weights}\n\
-             #include \"product.cu\"\n",
-            gain = self.gain.unwrap_or(*element),
-            has_norm = self.gain.is_some(),
+             {kernel}\n"
         )
     }
 }

@@ -2,20 +2,20 @@
 #![allow(unsafe_code)]
 
 use cutwater_core::{
-    ArgumentList, ByValue, Layout, Result, Slice, Stream, Tensor, TensorBuf, TensorMut, error,
-    internal,
+    ArgumentList, Layout, Result, Slice, Stream, Swizzle, Tensor, TensorBuf, TensorMap, TensorMut,
+    error, internal,
 };
 
 use super::{
     Addend, Factor, FewRows, FewRowsProblem, Weights,
     code::{NORM_THREADS, NormKernel},
-    plan::{Plan, has_aligned_rows},
-    schedule::Schedule,
+    plan::{Dealing, Plan, has_aligned_rows},
 };
 use crate::{
     hardware::Hardware,
+    packed::STEP,
     tensor::{contiguous, rearranged},
-    variant::{Variant, grid},
+    variant::{Variant, grid, words},
     walk::PACK_BYTES,
 };
 
@@ -44,7 +44,7 @@ impl FewRows<'_> {
             return Err(error!(Unsupported, "no kernel of few rows takes {problem:?}"));
         };
         let hardware = Hardware::of(&stream.device())?;
-        let plan = problem.plan(sizes, hardware);
+        let plan = problem.plan(sizes, &stream.device(), hardware);
         let readable = |tensor: Option<&Tensor<'_>>| {
             let awkward = tensor.filter(|own| !is_aligned(own) || !has_aligned_rows(own.layout()));
             awkward.map(|own| rearranged(stream, own, contiguous(own.layout())?)).transpose()
@@ -79,49 +79,59 @@ impl FewRows<'_> {
         [rows, features, terms]: [usize; 3],
         output: &mut TensorMut<'_>,
     ) -> Result<()> {
-        let strides = |layout: &Layout| [0, 1].map(|axis| layout.strides()[axis] as u64);
-        let (output_strides, own_address) = (strides(output.layout()), output.memory().as_raw());
+        let (output_layout, own_address) = (*output.layout(), output.memory().as_raw());
+        let factors = || [self.weights].into_iter().chain(self.gate);
+        let is_early = factors().all(|own| own.is_settled(stream));
+        let (input_map, mut maps);
+
         let mut arguments = ArgumentList::new();
-        arguments
-            .push(output.memory_mut())
-            .push(self.input.memory())
-            .push(self.weights.memory())
-            .push(self.gate.map(Weights::memory))
-            .push(self.norm.map(|(gains, _)| gains.memory()))
-            .push(self.bias.map(Tensor::memory));
+        arguments.push(output.memory_mut()).push(self.bias.map(Tensor::memory));
         let (_, addend_strides, beta) = match self.addend {
-            Addend::Nothing => (arguments.push(0u64), [0; 2], 0.0),
+            Addend::Nothing => (arguments.push(0u64), &[0; 2][..], 0.0),
             Addend::Residual(own) => {
-                (arguments.push(own.memory()), strides(own.layout()), self.beta)
+                (arguments.push(own.memory()), own.layout().strides(), self.beta)
             }
-            Addend::Output => (arguments.push(own_address), output_strides, self.beta),
+            Addend::Output => (arguments.push(own_address), output_layout.strides(), self.beta),
         };
-        let Schedule { panels, rounds, depth, early_slots, early_pace, handover, .. } =
-            plan.schedule;
-        let is_early =
-            [self.weights].into_iter().chain(self.gate).all(|own| own.is_settled(stream));
-        let early_slots = if is_early { early_slots } else { 0 };
-        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-        // `Sizes` of `product.cu`.
-        arguments.push(ByValue([
-            strides(self.input.layout())[0],
-            self.weights.stride(),
-            self.gate.map_or(0, Weights::stride),
-            output_strides[0],
-            output_strides[1],
-            addend_strides[0],
-            addend_strides[1],
-            self.bias.map_or(0, |bias| bias.layout().strides()[0] as u64),
-            pair(rows as u32, features as u32),
-            pair(terms as u32, panels as u32),
-            pair(rounds as u32, depth as u32),
-            pair(early_slots as u32, early_pace as u32),
-            pair(handover as u32, self.alpha.to_bits()),
-            pair(beta.to_bits(), self.norm.map_or(0.0, |(_, epsilon)| epsilon).to_bits()),
+        // `struct Epilogue` of `epilogue.cuh`.
+        arguments.push(words::<9>(&[
+            output_layout.strides(),
+            addend_strides,
+            self.bias.map_or(&[0], |bias| bias.layout().strides()),
+            &[rows, features],
+            &[self.alpha, beta].map(|number| number.to_bits() as usize),
         ]));
-        // SAFETY: the kernel compares each row, feature and term with its size, and the tensors hold
-        // their layouts. One thread reads and writes each element of the output. Before it waits for
-        // the work ahead it writes nothing, and reads only weights that are settled.
+        match plan.dealing {
+            Dealing::ByWarps(own) => {
+                let (gains, epsilon) = self.norm.unzip();
+                arguments.push(self.input.memory()).push(gains.map(Tensor::memory));
+                arguments.push(self.weights.memory()).push(self.gate.map(Weights::memory));
+                let early_slots = if is_early { own.early_slots } else { 0 };
+                // `struct Sizes` of `product.cu`.
+                arguments.push(words::<11>(&[
+                    &self.input.layout().strides()[..1],
+                    &[self.weights.stride(), self.gate.map_or(0, Weights::stride)],
+                    &[terms, own.panels, own.rounds, own.depth, early_slots, own.early_pace],
+                    &[own.handover, epsilon.map_or(0, f32::to_bits) as usize],
+                ]));
+            }
+            Dealing::InBulk(pipeline) => {
+                let [of_input, of_weights] = pipeline.boxes();
+                (input_map, maps) = (map(self.input, &of_input)?, Vec::new());
+                for factor in factors() {
+                    let Weights::Dense(matrix) = factor else {
+                        return Err(error!(Other, "packed weights have no map"));
+                    };
+                    maps.push(map(matrix, &of_weights)?);
+                }
+                // Without a gate, the weights stand in for it.
+                arguments.push(&input_map).push(&maps[0]).push(&maps[maps.len() - 1]);
+                arguments.push(pipeline.encode(is_early));
+            }
+        }
+        // SAFETY: the kernel or its maps compare each row, feature and term with its size, and the
+        // tensors hold their layouts. One thread reads and writes each element of the output. Before it
+        // waits for the work ahead it writes no global memory, and reads only weights that are settled.
         unsafe { stream.launch(plan.product.kernel(&stream.device())?, plan.grid, arguments) }
     }
 }
@@ -146,6 +156,16 @@ unsafe fn normed(
     // SAFETY: a block reaches one row of each matrix, and only after it has waited for the work ahead.
     unsafe { stream.launch(kernel.kernel(&stream.device())?, grid, arguments) }?;
     Ok(normed)
+}
+
+/// A matrix of whole steps, as `rings.cuh` copies it.
+fn map(matrix: &Tensor<'_>, copied: &[u32; 3]) -> Result<TensorMap> {
+    let layout = matrix.layout();
+    let [rows, terms] = [0, 1].map(|axis| layout.shape()[axis]);
+    // That of a single row may be anything.
+    let pitch = if rows == 1 { terms } else { layout.strides()[0] };
+    let by_steps = Layout::strided(layout.dtype(), &[terms / STEP, rows, STEP], &[STEP, pitch, 1])?;
+    TensorMap::reading(&Tensor::new(matrix.memory(), by_steps)?, copied, Swizzle::Bytes128)
 }
 
 fn is_aligned(tensor: &Tensor<'_>) -> bool {
@@ -179,12 +199,12 @@ impl Weights<'_> {
     }
 
     /// The elements from one row to the next, or the bytes from one tile to the next.
-    fn stride(&self) -> u64 {
+    fn stride(&self) -> usize {
         match self {
             // That of a single row may be anything, and would misalign the addresses that are skipped.
             Self::Dense(tensor) if tensor.layout().shape()[0] == 1 => 0,
-            Self::Dense(tensor) => tensor.layout().strides()[0] as u64,
-            Self::Packed(packed) => packed.format().tile_bytes(packed.shape()[1]) as u64,
+            Self::Dense(tensor) => tensor.layout().strides()[0],
+            Self::Packed(packed) => packed.format().tile_bytes(packed.shape()[1]),
         }
     }
 }

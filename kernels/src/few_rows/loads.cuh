@@ -3,6 +3,8 @@
 #pragma once
 #include "dependent.cuh"
 
+#define NOT_UNROLLED _Pragma("unroll 1")
+
 // `from` is a multiple of the pack's size.
 template <int LEN, class T>
 INLINE Pack<T, LEN> load_fresh(const T* from) {

@@ -1,9 +1,10 @@
 //! Products of a few rows with a large matrix of weights, at the speed at which it can be read.
-//! `product.cu` explains the words.
+//! `product.cu` explains the words, and `bulk.cu` is its form for more rows on Hopper.
 #![allow(missing_docs, reason = "all but `Weights` is hidden, and for cutwater's own crates")]
 
 mod code;
 mod launch;
+mod pipeline;
 mod plan;
 pub(crate) mod samples;
 mod schedule;

@@ -4,11 +4,12 @@ use cutwater_core::{Activation, DType, DType::*, Device, Grid, Layout, Result};
 
 use super::{
     code::{NormKernel, ProductKernel},
+    pipeline::{self, Pipeline},
     schedule::Schedule,
 };
 use crate::{
     hardware::Hardware,
-    packed::{Format, LARGEST},
+    packed::{Format, LARGEST, STEP},
     variant::Variant,
     walk::PACK_BYTES,
 };
@@ -66,11 +67,18 @@ pub struct FewRowsProblem {
     pub activation: Option<Activation>,
 }
 
+/// That of `product.cu`, or of `bulk.cu`.
+#[derive(Clone, Copy)]
+pub(super) enum Dealing {
+    ByWarps(Schedule),
+    InBulk(Pipeline),
+}
+
 pub(super) struct Plan {
     /// Runs first, if the product cannot norm its input itself.
     pub(super) norm: Option<NormKernel>,
     pub(super) product: ProductKernel,
-    pub(super) schedule: Schedule,
+    pub(super) dealing: Dealing,
     pub(super) grid: Grid,
 }
 
@@ -113,10 +121,14 @@ impl FewRowsProblem {
         // cuBLAS would share long sums of a few features among more blocks.
         let fills_the_gpu = terms <= 4 * features.max(512);
         // With more rows every block's reading of the input begins to count, and what is left to gain
-        // is the start-up, and with a gate two more kernels.
+        // is the start-up, and any kernels around cuBLAS's.
+        let is_short = features * terms <= 1 << 25;
+        let is_fused = self.gains.is_some() || self.addend.is_some();
+        let is_for_bulk = self.is_for_bulk([rows, features, terms], device, hardware);
         let most_dense_rows = match self.gate {
             Some(_) => 32,
-            None if features * terms <= 1 << 25 => 16,
+            None if is_for_bulk && (is_short || is_fused) => 32,
+            None if is_short => 16,
             None => 8,
         };
         match (self.weights.format(), hardware.generation >= 80) {
@@ -127,6 +139,30 @@ impl FewRowsProblem {
         }
     }
 
+    /// Whether `bulk.cu` takes it. Blackwell has the same instructions, but some of its drivers make maps
+    /// of small tensors with which the copy engine faults.
+    fn is_for_bulk(
+        &self,
+        [rows, _, terms]: [usize; 3],
+        device: &Device,
+        hardware: Hardware,
+    ) -> bool {
+        // A map's rows do not overlap, and are less than 2⁴⁰ bytes apart.
+        let can_be_mapped = |layout: &Layout| {
+            layout.shape()[0] == 1 || (terms..1 << 39).contains(&layout.strides()[0])
+        };
+        let is_dense = |factor: &Factor| match factor {
+            Factor::Dense { layout, .. } => can_be_mapped(layout),
+            Factor::Packed { .. } => false,
+        };
+        device.properties().compute_capability.major == 9
+            && hardware.has_counting_barriers()
+            && pipeline::ROWS.contains(&rows)
+            && terms % STEP == 0
+            && (can_be_mapped(&self.input) || !self.reads_input_in_place())
+            && [self.weights].iter().chain(&self.gate).all(is_dense)
+    }
+
     /// Whether an aligned input of this layout needs no copy.
     pub fn reads_input_in_place(&self) -> bool {
         has_aligned_rows(&self.input)
@@ -135,15 +171,23 @@ impl FewRowsProblem {
     /// Compiles the product, so that a failure to do so is known before it is chosen.
     pub fn prepare(&self, device: &Device) -> Result<()> {
         let hardware = Hardware::of(device)?;
-        self.sizes()
-            .map_or(Ok(()), |sizes| self.plan(sizes, hardware).product.kernel(device).map(drop))
+        self.sizes().map_or(Ok(()), |sizes| {
+            self.plan(sizes, device, hardware).product.kernel(device).map(drop)
+        })
     }
 
-    pub(super) fn plan(&self, sizes: [usize; 3], hardware: Hardware) -> Plan {
+    pub(super) fn plan(&self, sizes: [usize; 3], device: &Device, hardware: Hardware) -> Plan {
         let (element, output) = (self.input.dtype(), self.output.dtype());
         let (format, is_gated) = (self.weights.format(), self.gate.is_some());
-        let schedule = Schedule::new(sizes, format, is_gated, hardware);
-        let (gain, tiling) = (self.gains.map(|gains| gains.dtype()), schedule.tiling);
+        let gain = self.gains.map(|gains| gains.dtype());
+        let is_bulk = self.is_for_bulk(sizes, device, hardware);
+        let (dealing, tiling, grid) = if is_bulk {
+            let own = Pipeline::new(sizes, is_gated, gain.is_some(), hardware);
+            (Dealing::InBulk(own), own.tiling, own.grid())
+        } else {
+            let own = Schedule::new(sizes, format, is_gated, hardware);
+            (Dealing::ByWarps(own), own.tiling, own.grid())
+        };
         let product = ProductKernel {
             element,
             format,
@@ -154,13 +198,9 @@ impl FewRowsProblem {
             is_gated,
             activation: self.activation,
             tiling,
+            is_bulk,
         };
         let norm = gain.filter(|_| tiling.staged == 0).map(|gain| NormKernel { element, gain });
-        Plan {
-            norm,
-            product,
-            schedule,
-            grid: schedule.grid().dependent(hardware.overlaps_launches),
-        }
+        Plan { norm, product, dealing, grid: grid.dependent(hardware.overlaps_launches) }
     }
 }

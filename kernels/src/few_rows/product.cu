@@ -12,31 +12,31 @@
 //
 // Given: those, Element, Gain, Bias, Residual, Output, MOST_THREADS, HAS_NORM, IS_GATED, `activate`, and
 // the header of the weights' kind.
+#include "epilogue.cuh"
 #include "staging.cuh"
-
-#define NOT_UNROLLED _Pragma("unroll 1")
 
 constexpr int ROWS = STAGED ? STAGED : BANDS * BAND, OWN_TILES = IS_GATED ? TILES / 2 : TILES;
 constexpr int SPAN_TERMS = 64 * SPAN, SLOT_BYTES = TILES * SPAN_BYTES;
 
+// `launch.rs` fills it.
 struct Sizes {
-    u64 input_stride, weight_strides[2], output_strides[2], residual_strides[2], bias_stride;
-    u32 rows, features, terms, panels;
+    u64 input_stride, weight_strides[2];
+    alignas(8) u32 terms, panels;
     // How many spans a warp has in each panel, and how many slots its ring has.
-    u32 rounds, depth;
+    alignas(8) u32 rounds, depth;
     // How many slots it fills before it waits for the kernel ahead, and how many of those at a time.
-    u32 early_slots, early_pace;
+    alignas(8) u32 early_slots, early_pace;
     // After how many of its spans in all the next kernel may start.
-    u32 handover;
-    f32 alpha, beta, epsilon;
+    alignas(8) u32 handover;
+    alignas(8) f32 epsilon;
 };
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
-kernel(Output* output, const Element* input, const u8* weights, const u8* gate, const Gain* gains, const Bias* bias,
-       const Residual* residual, Sizes sizes) {
+kernel(Output* output, const Bias* bias, const Residual* residual, Epilogue epilogue, const Element* input, const Gain* gains,
+       const u8* weights, const u8* gate, Sizes sizes) {
     const u32 lane = threadIdx.x, warp = threadIdx.z * blockDim.y + threadIdx.y, warps = blockDim.y * blockDim.z;
     const Team team{32 * warp + lane, 32 * warps};
-    const u32 first_row = blockIdx.y * ROWS, rows = min(sizes.rows - first_row, ROWS), terms = sizes.terms;
+    const u32 first_row = blockIdx.y * ROWS, rows = min(epilogue.rows - first_row, ROWS), terms = sizes.terms;
     const u32 padded_terms = (terms + SPAN_TERMS - 1) / SPAN_TERMS * SPAN_TERMS, width = 16 * OWN_TILES * blockDim.z;
     if (sizes.handover == 0) let_next_kernel_start();
 
@@ -53,7 +53,7 @@ kernel(Output* output, const Element* input, const u8* weights, const u8* gate, 
         const u32 span = fetched_round * blockDim.y + threadIdx.y, first_tile = (fetched_panel * blockDim.z + threadIdx.z) * OWN_TILES;
         if (fetched_panel < sizes.panels && span * SPAN_TERMS < terms) {
             UNROLLED for (int tile = 0; tile < TILES; ++tile) {
-                const Matrix matrix{tile < OWN_TILES ? weights : gate, sizes.weight_strides[tile / OWN_TILES], sizes.features, terms};
+                const Matrix matrix{tile < OWN_TILES ? weights : gate, sizes.weight_strides[tile / OWN_TILES], epilogue.features, terms};
                 matrix.fetch_span(ring + slot * SLOT_BYTES + tile * SPAN_BYTES, first_tile + tile % OWN_TILES, span, lane);
             }
         }
@@ -101,9 +101,9 @@ kernel(Output* output, const Element* input, const u8* weights, const u8* gate, 
     for (u32 panel = blockIdx.x; panel < sizes.panels; panel += gridDim.x) {
         const auto addends = [&](u32 row, u32 feature) {
             struct { Pack<Bias, 1> bias; Pack<Residual, 1> residual; } found = {};
-            if (row < rows && feature < sizes.features) {
-                if (bias) found.bias = load_fresh<1>(bias + feature * sizes.bias_stride);
-                if (residual) found.residual = load_fresh<1>(residual + (first_row + row) * sizes.residual_strides[0] + feature * sizes.residual_strides[1]);
+            if (row < rows && feature < epilogue.features) {
+                if (bias) found.bias = load_fresh<1>(bias + feature * epilogue.bias_stride);
+                if (residual) found.residual = load_fresh<1>(residual + offset_of(epilogue.residual_strides, first_row + row, feature));
             }
             return found;
         };
@@ -148,18 +148,14 @@ kernel(Output* output, const Element* input, const u8* weights, const u8* gate, 
 
         const auto finish = [&](u32 row, u32 column) {
             const u32 feature = panel * width + column;
-            if (feature >= sizes.features) return;
+            if (feature >= epilogue.features) return;
             f32 sum = 0, of_gate = 0;
             _Pragma("unroll 4") for (u32 from = 0; from < blockDim.y; ++from) {
                 const f32* const part = partial_sums + (from * ROWS + row) * sums_pitch + column;
                 sum += part[0];
                 if constexpr (IS_GATED) of_gate += part[width];
             }
-            f32 value = sizes.alpha * sum + widen(added.bias[0]);
-            if constexpr (IS_GATED) value *= activate(of_gate);
-            value += sizes.beta * widen(added.residual[0]);
-            if constexpr (!IS_GATED) value = activate(value);
-            output[(first_row + row) * sizes.output_strides[0] + feature * sizes.output_strides[1]] = convert<Output>(value);
+            output[offset_of(epilogue.output_strides, first_row + row, feature)] = epilogue.result(sum, of_gate, added.bias, added.residual);
         };
         NOT_UNROLLED for (u32 row = own_row, column = own_column; row < rows;) {
             const u32 carry = column + column_step >= width;

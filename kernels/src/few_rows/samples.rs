@@ -19,16 +19,18 @@ pub(crate) fn all(has_clusters: bool) -> Vec<Sample> {
         is_gated: false,
         activation: None,
         tiling,
+        is_bulk: false,
     };
-    vec![
+    let gated = ProductKernel {
+        gain: Some(BF16),
+        is_gated: true,
+        activation: Some(Activation::Silu),
+        tiling: Tiling { tiles: 2, ..tiling },
+        ..plain
+    };
+    let mut all = vec![
         Sample::of(&NormKernel { element: F16, gain: F32 }),
-        Sample::of(&ProductKernel {
-            gain: Some(BF16),
-            is_gated: true,
-            activation: Some(Activation::Silu),
-            tiling: Tiling { tiles: 2, ..tiling },
-            ..plain
-        }),
+        Sample::of(&gated),
         Sample::of(&ProductKernel {
             element: F16,
             format: Some(Q4_K.format()),
@@ -40,5 +42,10 @@ pub(crate) fn all(has_clusters: bool) -> Vec<Sample> {
             tiling: Tiling { staged: 0, ..tiling },
             ..plain
         }),
-    ]
+    ];
+    if has_clusters {
+        let tiling = Tiling { bands: 2, staged: 0, ..gated.tiling };
+        all.push(Sample::of(&ProductKernel { gain: None, tiling, is_bulk: true, ..gated }));
+    }
+    all
 }

@@ -110,6 +110,15 @@ pub(crate) fn dense_weights_agree<const IS_FULL: bool>() -> Outcome {
     Ok(())
 }
 
+/// Whole steps, which Hopper copies in bulk: with and without clusters, with warps that finish their own
+/// sums, with several panels for a block, and with more stages than a ring holds.
+pub(crate) fn whole_steps_agree<const IS_FULL: bool>() -> Outcome {
+    let mut cases = Cases::new(0)?;
+    let sizes = [[5, 1, 64], [7, 40, 8256], [32, 17, 2112], [29, 11_001, 64], [17, 17_001, 64]];
+    let dtype = if IS_FULL { F16 } else { BF16 };
+    sizes.into_iter().try_for_each(|sizes| check(&mut cases, None, dtype, sizes, IS_FULL))
+}
+
 pub(crate) fn packed_weights_agree<const ROWS: usize>() -> Outcome {
     let mut cases = Cases::new(ROWS as u64)?;
     for (number, kind) in KINDS.into_iter().enumerate() {
@@ -141,30 +150,33 @@ fn plain<'a>(input: &'a Tensor<'a>, weights: &'a Weights<'a>) -> FewRows<'a> {
 
 /// Each product writes the weights or the input of the next, which may start before it has ended. A
 /// replay's last one writes the weights that the next replay's first one loads early.
-pub(crate) fn a_chain_reads_nothing_early() -> Outcome {
-    const SIDE: usize = 32;
+pub(crate) fn a_chain_reads_nothing_early<const TERMS: usize>() -> Outcome {
+    const ROWS: usize = 32;
     let stream = Cases::new(0)?.stream;
-    let diagonal = |i: usize| bf16::from_f32(if i.is_multiple_of(SIDE + 1) { 1.0 } else { 0.0 });
-    let identity: Vec<_> = (0..SIDE * SIDE).map(diagonal).collect();
-    let ones = stream.upload_tensor(&[bf16::ONE; SIDE], &[SIDE])?;
-    let unit = stream.upload_tensor(&identity, &[SIDE, SIDE])?;
-    let [mut first, mut second] =
-        [(); 2].map(|()| stream.upload_tensor(&[bf16::ZERO; SIDE * SIDE], &[SIDE, SIDE]).unwrap());
-    // Adds 1 to every element, with them as the input or as the weights.
+    let diagonal = |i: usize| bf16::from_f32(if i.is_multiple_of(TERMS + 1) { 1.0 } else { 0.0 });
+    let identity: Vec<_> = (0..TERMS * TERMS).map(diagonal).collect();
+    let ones = stream.upload_tensor(&[bf16::ONE; TERMS], &[TERMS])?;
+    let unit = stream.upload_tensor(&identity, &[TERMS, TERMS])?;
+    let zeroes = || stream.upload_tensor(&vec![bf16::ZERO; ROWS * TERMS], &[ROWS, TERMS]);
+    let (mut first, mut second) = (zeroes()?, zeroes()?);
+    // Adds 1 to every element of the first square, with them as the input or as the weights.
     let step = |[input, weights]: [&Tensor<'_>; 2], output: &mut TensorMut<'_>| {
-        FewRows { bias: Some(&ones.as_tensor()), ..plain(input, &weights.into()) }
-            .run(&stream, output)
+        let bias = ones.narrow(0, 0, output.layout().shape()[1])?;
+        FewRows { bias: Some(&bias), ..plain(input, &weights.into()) }.run(&stream, output)
     };
     let mut chain = || {
         (0..20).try_for_each(|_| {
-            step([&unit.as_tensor(), &second.as_tensor()], &mut first.as_tensor_mut()?)?;
+            let square = &mut first.as_tensor_mut()?.narrow(1, 0, ROWS)?;
+            step([&unit.narrow(0, 0, ROWS)?, &second.as_tensor()], square)?;
             step([&first.as_tensor(), &unit.as_tensor()], &mut second.as_tensor_mut()?)
         })
     };
     chain()?;
     let (graph, ()) = stream.capture(chain)?;
     (0..5).try_for_each(|_| stream.replay(&graph))?;
-    assert_eq!(stream.download_tensor::<bf16>(&second)?, [bf16::from_f32(240.0); SIDE * SIDE]);
+    for row in stream.download_tensor::<bf16>(&second)?.chunks(TERMS) {
+        assert_eq!(row[..ROWS], [bf16::from_f32(240.0); ROWS]);
+    }
     Ok(())
 }
 

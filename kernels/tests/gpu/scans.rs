@@ -51,6 +51,18 @@ pub(crate) fn lines_of_any_length_and_alignment_agree() -> Outcome {
     Ok(())
 }
 
+/// Around the ends of a batch and of a turn, with one thread for each column and with several.
+pub(crate) fn columns_agree() -> Outcome {
+    let mut cases = Cases::new(0)?;
+    let shapes = [[17, 5], [33, 70], [255, 33], [256, 129], [270, 2050], [1, 9]];
+    for (shape, (from, to)) in shapes.into_iter().zip([(F32, F32), (I32, I64)].repeat(3)) {
+        let input = cases.random(Layout::contiguous(from, &shape)?, 1)?;
+        let mut output = Sample::blank(&cases.stream, Layout::contiguous(to, &shape)?, 0)?;
+        check(&cases.stream, &input, 0, &mut output)?;
+    }
+    Ok(())
+}
+
 /// In the largest tiles, or on an older GPU over three levels of them. Each replay of the graph must
 /// start from a clean board.
 pub(crate) fn a_long_sum_is_right_and_repeats_its_bits() -> Outcome {
