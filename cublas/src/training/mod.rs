@@ -20,8 +20,8 @@ use crate::{
 
 impl Gemm<'_> {
     /// As [`run`](Self::run), and keeps what the activation was given, which
-    /// [`activation_gradient`](Self::activation_gradient) needs. It has the output's shape, and is
-    /// fastest with the output's layout.
+    /// [`activation_gradient`](Self::activation_gradient) needs. It has the output's shape, and its
+    /// type or a wider one. It is fastest with the output's type and layout.
     #[doc(alias = "GELU_AUX")]
     pub fn run_for_training(
         &self,

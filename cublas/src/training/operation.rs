@@ -63,6 +63,18 @@ pub(super) fn check(request: &Request<Training>) -> Result<Option<Problem>> {
         check_wide_float(role, &operand.layout)?;
         shape.map_or(Ok(()), |shape| check_shape(role, &operand.layout, shape))?;
     }
+    // In steps the output is computed from what is kept.
+    let output = outputs[0].layout.dtype();
+    if let (Extra::PreActivation, Some(kept)) = (operation.extra, second.map(|own| own.layout))
+        && kept.dtype() != output
+        && kept.dtype().size() <= output.size()
+    {
+        return Err(error!(
+            Unsupported,
+            "the value before the activation is {kept}, and the output {output}; give it the \
+             output's type or a wider one"
+        ));
+    }
     Ok(problem)
 }
 

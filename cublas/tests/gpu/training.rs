@@ -316,6 +316,10 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
     );
     let uneven = Gemm::new().eval_parameter_gradients(stream, square, &wide.t()?);
     assert_refused(uneven, InvalidArgument, &["[4, 4]", "[5, 4]"]);
+    let mut wider = new(F32, &[4, 4])?;
+    let coarse =
+        gelu.run_for_training(stream, square, square, tensor!(mut wider), tensor!(mut output));
+    assert_refused(coarse, Unsupported, &["bf16", "f32", "wider"]);
     assert!(output.read(stream)?.iter().all(|&value| value == 1.0));
     Ok(())
 }

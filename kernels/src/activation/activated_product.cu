@@ -143,7 +143,8 @@ INLINE void finish(f32 alpha, const f32* sums, const Pair* biases, u32 slab, u32
         UNROLLED for (int item = 0; item < 2; ++item) {
             const f32 sum = alpha * sums[2 * pair + item];
             before[item] = IS_BACKWARD ? widen(given[pair][item]) : sum + widen(biases[pair / 2][item]);
-            after[item] = FUNCTION(before[item], sum);
+            // GELU and SiLU give NaN for −∞, and 0 for a number this low.
+            after[item] = FUNCTION((IS_BACKWARD ? before[item] : maximum(before[item], -1e4f)), sum);
             column_sums[pair / 2 * 2 + item] += after[item];
         }
         pair_in(slab, pair) = {narrow_pair<Element>(after[0], after[1])};
