@@ -266,21 +266,25 @@ pub(crate) fn gradients_agree_with_finite_differences() -> Outcome {
 pub(crate) fn vast_values_before_the_activation_give_finite_gradients() -> Outcome {
     let cases = Cases::new(0)?;
     let (a, b) = (cases.of(BF16, &[1536, 128], &[1.0])?, cases.of(BF16, &[128, 1408], &[1.0])?);
-    let given = [3e38, -3e38, 1e20, -1e20, 1e13, 300.0, -300.0, 9.0, -9.0, 5.0, -5.0, 1e-30, 0.0];
+    let given = [3e38, -3e38, 1e20, -1e20, 1e13, 300.0, -300.0, 9.0, -9.0, 3.0, -1.5, 1e-30, 0.0];
     let (given, mut gradient) =
         (cases.of(BF16, &[1536, 1408], &given)?, cases.of(BF16, &[1536, 1408], &[0.0])?);
-    let (layer, stream) = (Gemm::new().activation(GeluTanh), &cases.stream);
-    layer.activation_gradient(
-        stream,
-        tensor!(a),
-        tensor!(b),
-        tensor!(given),
-        tensor!(mut gradient),
-        None,
-    )?;
-    Ok(gradient.check_some(stream, "vast values", 500, |at| {
-        Expected::exactly(128.0).through(GeluTanh, given.host.at(at), BF16)
-    })?)
+    let stream = &cases.stream;
+    for activation in [Gelu, GeluTanh, Silu] {
+        let layer = Gemm::new().activation(activation);
+        layer.activation_gradient(
+            stream,
+            tensor!(a),
+            tensor!(b),
+            tensor!(given),
+            tensor!(mut gradient),
+            None,
+        )?;
+        gradient.check_some(stream, &activation.to_string(), 500, |at| {
+            Expected::exactly(128.0).through(activation, given.host.at(at), BF16)
+        })?;
+    }
+    Ok(())
 }
 
 pub(crate) fn what_does_not_fit_is_refused() -> Outcome {

@@ -1,18 +1,17 @@
 // A product whose epilogue keeps the value before an activation, or applies the activation's gradient.
 //
 // A block goes through many tiles. One thread loads their factors into a ring of stages. Two groups of
-// four warps take the tiles in turn, so that one multiplies while the other applies its epilogue. The
-// blocks of a cluster have tiles one above the other, and share the loading of the right factor.
+// four warps take the tiles in turn, so that one multiplies while the other applies its epilogue.
 //
-// Given: Element, FUNCTION, IS_BACKWARD, IS_RIGHT_BY_ROWS, CLUSTER, TILE, BOX, SLAB, STAGES, SHARED_BYTES.
+// Given: Element, FUNCTION, IS_BACKWARD, IS_RIGHT_BY_ROWS, TILE, BOX, SLAB, STAGES, SHARED_BYTES.
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "functions.cuh"
 #include "hopper.cuh"
+#include "quick.cuh"
 
 constexpr u32 GROUP = 128, ROW_BYTES = BOX * sizeof(Element), BOX_BYTES = BOX * ROW_BYTES, SLAB_BYTES = SLAB * ROW_BYTES;
 static_assert(TILE == 128 && ROW_BYTES == 128 && SLAB == 16, "the instructions' shapes");
 // Tiles are taken down bands of this many rows of them, whose factors stay in the L2 cache.
-constexpr u32 BAND = 16 / CLUSTER;
+constexpr u32 BAND = 4;
 
 // A stage has two boxes of each factor. Each warp of the groups has four slabs, through which its results pass.
 struct Shared {
@@ -32,18 +31,18 @@ struct Corner {
 };
 
 struct Problem {
-    // `down` and `across` count the clusters' tiles, and `steps` the boxes along k.
+    // `down` and `across` count the tiles, and `steps` the boxes along k.
     alignas(8) u32 down;
     alignas(8) u32 across;
     alignas(8) u32 steps;
     alignas(8) u32 columns;
 
-    INLINE u32 number(u32 turn) const { return (blockIdx.x + turn * gridDim.x) / CLUSTER; }
+    INLINE u32 number(u32 turn) const { return blockIdx.x + turn * gridDim.x; }
     INLINE bool has_tile(u32 turn) const { return number(turn) < down * across; }
 
     INLINE Corner tile(u32 turn) const {
         const u32 top = number(turn) / (BAND * across) * BAND, within = number(turn) % (BAND * across), height = min(BAND, down - top);
-        return {((top + within % height) * CLUSTER + blockIdx.x % CLUSTER) * TILE, within / height * TILE};
+        return {(top + within % height) * TILE, within / height * TILE};
     }
 };
 
@@ -58,29 +57,29 @@ INLINE void load_factors(Shared shared, Problem problem, const TensorMap& left, 
             UNROLLED for (u32 half = 0; half < 2; ++half) {
                 load_box(shared.box(step, half), left, tile.row + half * BOX, term, filled);
                 const u32 line = tile.column + half * BOX, row = IS_RIGHT_BY_ROWS ? term : line, column = IS_RIGHT_BY_ROWS ? line : term;
-                if (CLUSTER == 1) load_box(shared.box(step, 2 + half), right, row, column, filled);
-                else if (half == blockIdx.x % CLUSTER) load_box_for_pair(shared.box(step, 2 + half), right, row, column, filled);
+                load_box(shared.box(step, 2 + half), right, row, column, filled);
             }
         }
     }
 }
 
-// The sums of the tile's upper and lower halves.
+// Computes the sums of a tile's upper and lower halves.
 INLINE void multiply(Shared shared, Problem problem, u32 turn, Sums (&sums)[2]) {
     const auto release = [&](u32 step) {
-        if (threadIdx.x % 32 < CLUSTER) shared.emptied(step).arrive_in(threadIdx.x % 32);
+        if (threadIdx.x % 32 == 0) shared.emptied(step).arrive();
     };
     // Taking turns also keeps a group from waiting for a stage more than one phase ahead.
     if (turn > 0) asm volatile("bar.sync %0, %1;" ::"r"(1 + turn % 2), "n"(2 * GROUP) : "memory");
     const u32 first = turn * problem.steps, end = first + problem.steps;
     for (u32 step = first; step < end; ++step) {
         shared.filled(step).wait(step / STAGES);
+        const Factor left = factor_at(shared.box(step, 0), 16), right = factor_at(shared.box(step, 2), IS_RIGHT_BY_ROWS ? BOX_BYTES : 16);
         open_products();
         UNROLLED for (u32 term = 0; term < BOX; term += 16) {
-            const u32 along = term * sizeof(Element);
-            const u64 right = factor_at(shared.box(step, 2) + (IS_RIGHT_BY_ROWS ? term * ROW_BYTES : along), IS_RIGHT_BY_ROWS ? BOX_BYTES : 16);
+            const u32 along = term * sizeof(Element), down = term * ROW_BYTES;
             UNROLLED for (u32 half = 0; half < 2; ++half)
-                start_product<IS_RIGHT_BY_ROWS>(sums[half], factor_at(shared.box(step, half) + along, 16), right, step > first || term > 0);
+                start_product<IS_RIGHT_BY_ROWS>(sums[half], left.past(half * BOX_BYTES + along), right.past(IS_RIGHT_BY_ROWS ? down : along),
+                                                step > first || term > 0);
         }
         close_products();
         await_products<1>();
@@ -91,31 +90,6 @@ INLINE void multiply(Shared shared, Problem problem, u32 turn, Sums (&sums)[2]) 
     pin(sums[0]), pin(sums[1]);
     release(end - 1);
 }
-
-// Few warps share the epilogue, so it must be short. These lose a few of f32's bits, which a 16-bit result does not show.
-namespace quick {
-
-using apply::relu, apply::relu_gradient, apply::gelu, apply::gelu_gradient;
-constexpr f32 MINUS_LOG2_E = -1.44269504f, LINEAR = 2 * 0.79788456f, CUBIC = LINEAR * 0.044715f;
-
-// The sigmoid of u, from u × MINUS_LOG2_E.
-INLINE f32 gate(f32 power) {
-    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(power));
-    return power;
-}
-
-INLINE f32 gelu_gate(f32 x) { return gate(x * (MINUS_LOG2_E * LINEAR + MINUS_LOG2_E * CUBIC * (x * x))); }
-INLINE f32 gated_slope(f32 gate, f32 growth) { return gate + growth * (gate - gate * gate); }
-INLINE f32 silu(f32 x) { return x * gate(x * MINUS_LOG2_E); }
-INLINE f32 gelu_tanh(f32 x) { return x * gelu_gate(x); }
-INLINE f32 silu_gradient(f32 x, f32 upstream) { return upstream * gated_slope(gate(x * MINUS_LOG2_E), apply::bounded(x)); }
-
-INLINE f32 gelu_tanh_gradient(f32 given, f32 upstream) {
-    const f32 x = apply::bounded(given);
-    return upstream * gated_slope(gelu_gate(x), x * (LINEAR + 3 * CUBIC * (x * x)));
-}
-
-}  // namespace quick
 
 using Pair = Pack<Element, 2>;
 
@@ -135,6 +109,7 @@ INLINE float2 sum_down_warp(f32 (&own)[16]) {
     return {own[0], own[1]};
 }
 
+// Applies the epilogue to a slab. For a gradient, `slab` holds the values before the activation at first.
 INLINE void finish(f32 alpha, const f32* sums, const Pair* biases, u32 slab, u32 kept_slab, f32 (&column_sums)[16]) {
     Pair given[16];
     if (IS_BACKWARD) UNROLLED for (int pair = 0; pair < 16; ++pair) given[pair] = pair_in(slab, pair);
@@ -160,11 +135,11 @@ kernel(const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap
     // The swizzle repeats every 1,024 bytes.
     const Shared shared = {(u32(__cvta_generic_to_shared(memory)) + 1023) & ~1023u};
     if (threadIdx.x == 0) {
-        for (u32 stage = 0; stage < STAGES; ++stage) shared.filled(stage).init(1), shared.emptied(stage).init(4 * CLUSTER);
+        for (u32 stage = 0; stage < STAGES; ++stage) shared.filled(stage).init(1), shared.emptied(stage).init(4);
         for (u32 warp = 0; warp < 8; ++warp) shared.slabs_filled(warp).init(1);
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
-    sync_cluster();
+    __syncthreads();
 
     // The shuffle tells the compiler that a warp agrees on it.
     const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
@@ -213,7 +188,5 @@ kernel(const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap
         }
         await_stores<0>();
     }
-    // The other block still arrives at this one's barriers.
-    if (CLUSTER > 1) sync_cluster();
 }
 #endif

@@ -2,7 +2,7 @@
 // block's rows. A block's x runs over packs of a row, and its y over rows.
 //
 // Given: Element, FUNCTION, LEN, ACROSS and DOWN (a block's sides), BATCH, ROWS (of a block).
-#include "functions.cuh"
+#include "quick.cuh"
 
 extern "C" __global__ void __launch_bounds__(ACROSS * DOWN)
 kernel(Element* gradient, const Element* pre_activation, f32* partial_sums, u64 gradient_stride, u64 pre_activation_stride, u64 rows,
@@ -26,7 +26,7 @@ kernel(Element* gradient, const Element* pre_activation, f32* partial_sums, u64 
             if (row >= end) break;
             f32 results[LEN];
             UNROLLED for (int item = 0; item < LEN; ++item)
-                sums[item] += results[item] = apply::FUNCTION(widen(inputs[slot][item]), widen(upstream[slot][item]));
+                sums[item] += results[item] = FUNCTION(widen(inputs[slot][item]), widen(upstream[slot][item]));
             store<LEN>(gradient + row * gradient_stride + column, pack_of<Element, LEN>([&](int item) { return results[item]; }));
         }
     }

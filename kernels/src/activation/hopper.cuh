@@ -19,11 +19,7 @@ struct Barrier {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
     }
 
-    // Arrives at its counterpart in a block of the cluster.
-    INLINE void arrive_in(u32 block) const {
-        asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; }"
-                     ::"r"(address), "r"(block) : "memory");
-    }
+    INLINE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
 
     // Waits for the end of a phase, which is the current one or the one before.
     INLINE void wait(u32 phase) const {
@@ -35,17 +31,9 @@ struct Barrier {
     }
 };
 
-INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
-
 INLINE void load_box(u32 to, const TensorMap& map, u32 row, u32 column, Barrier done) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
                  ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(done.address) : "memory");
-}
-
-// Into the same place in both blocks of a cluster, and counted by the barrier of each.
-INLINE void load_box_for_pair(u32 to, const TensorMap& map, u32 row, u32 column, Barrier done) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
-                 ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(done.address), "h"(u16(3)) : "memory");
 }
 
 // Lets a copy that one lane then starts see what the whole warp has written.
@@ -63,9 +51,16 @@ INLINE void store_box(const TensorMap& map, u32 row, u32 column, u32 from) {
 template <int LEFT>
 INLINE void await_stores() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(LEFT) : "memory"); }
 
-// Describes a factor whose rows are 128 swizzled bytes. If its sums run down the columns, `apart` is
-// the distance to the box with the next 64 of those.
-INLINE u64 factor_at(u32 address, u32 apart) { return 1ull << 62 | u64(1024 / 16) << 32 | apart / 16 << 16 | address % (1 << 18) / 16; }
+// A factor whose rows are 128 swizzled bytes, in groups of eight.
+struct Factor {
+    u32 place;
+
+    // The descriptor of its part that starts this many bytes in.
+    INLINE u64 past(u32 bytes) const { return 1ull << 62 | u64(1024 / 16) << 32 | place + bytes / 16; }
+};
+
+// If its sums run down the columns, `apart` is the distance to the box with the next 64 of those.
+INLINE Factor factor_at(u32 address, u32 apart) { return {apart / 16 << 16 | address % (1 << 18) / 16}; }
 
 // A thread's share of 64 × 128 sums. Those from `4 × j` on are two neighbours in a row, and then
 // those 8 rows below. They are in row `lane / 4` of the warp's 16, from column `8 × j + lane % 4 × 2`.

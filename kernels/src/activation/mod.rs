@@ -1,4 +1,5 @@
-//! The gradient of an activation, and in the same pass the sums that give a bias its gradient.
+//! Activations in training. Here is the pass that applies one's gradient and sums a bias's, and
+//! `product` does that inside a product.
 #![allow(unsafe_code)]
 
 mod product;
@@ -95,18 +96,23 @@ fn as_matrix(tensor: &Tensor<'_>) -> Option<[usize; 3]> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct GradientKernel {
     element: DType,
-    /// Its name in `functions.cuh`.
+    /// Its name in `functions.cuh` and `quick.cuh`.
     function: &'static str,
 }
 
 impl Variant for GradientKernel {
-    const FILES: Files = files!["expr" / "functions.cuh", "activation" / "activation_gradient.cu"];
+    const FILES: Files = files![
+        "expr" / "functions.cuh",
+        "activation" / "quick.cuh",
+        "activation" / "activation_gradient.cu"
+    ];
 
     fn source(&self) -> String {
         let Self { element, function } = self;
+        let precision = if element.size() == 2 { "quick" } else { "apply" };
         format!(
             "using Element = {element};\n\
-             #define FUNCTION {function}\n\
+             #define FUNCTION {precision}::{function}\n\
              constexpr int LEN = {len}, ACROSS = {ACROSS}, DOWN = {DOWN}, BATCH = {BATCH}, ROWS = {ROWS};\n\
              #include \"activation_gradient.cu\"\n",
             len = pack_len(*element),

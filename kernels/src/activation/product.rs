@@ -23,7 +23,6 @@ const TILE: usize = 128;
 const BOX: usize = 64;
 /// The rows of results that a warp stores at a time.
 const SLAB: usize = 16;
-const CLUSTER: usize = 1;
 const HOPPER: ComputeCapability = ComputeCapability::new(9, 0);
 const SLAB_SHAPE: [u32; 2] = [SLAB as u32, BOX as u32];
 const SWIZZLE: Swizzle = Swizzle::Bytes128;
@@ -41,7 +40,7 @@ pub struct ActivatedProduct {
     kernel: ProductKernel,
     /// As the copies see them, with dense rows: so the right factor may be transposed.
     layouts: [Layout; 3],
-    /// The clusters' tiles down and across.
+    /// The tiles down and across.
     tiles: [usize; 2],
     multiprocessors: usize,
 }
@@ -84,7 +83,7 @@ impl ActivatedProduct {
         let gradient = gradient_function(activation).ok()?;
         let function = if is_backward { gradient.into() } else { activation.to_string() };
         let kernel = ProductKernel { element, function, is_backward, is_right_by_rows };
-        let tiles = [m.div_ceil(CLUSTER * TILE), n.div_ceil(TILE)];
+        let tiles = [m.div_ceil(TILE), n.div_ceil(TILE)];
         suits.then_some(Self { kernel, layouts, tiles, multiprocessors })
     }
 
@@ -92,7 +91,7 @@ impl ActivatedProduct {
     /// enough for that pass to matter.
     pub fn pays(&self) -> bool {
         let [k, results] = [self.layouts[0].shape()[1], count(&self.layouts[2])];
-        let rounds = (self.tiles[0] * self.tiles[1] * CLUSTER).div_ceil(self.multiprocessors);
+        let rounds = (self.tiles[0] * self.tiles[1]).div_ceil(self.multiprocessors);
         k <= 1536 && 5 * results >= 4 * rounds * self.multiprocessors * TILE * TILE
     }
 
@@ -140,7 +139,7 @@ impl ActivatedProduct {
         let layout = self.layouts[2];
         let kept = TensorMap::reading(&Tensor::new(pre_activation, layout)?, &SLAB_SHAPE, SWIZZLE)?;
         // Each of a tile's four warps has a row.
-        let shape = [4 * CLUSTER * self.tiles[0], layout.shape()[1]];
+        let shape = [4 * self.tiles[0], layout.shape()[1]];
         let sums =
             wants_sums.then(|| TensorBuf::alloc(stream, Layout::contiguous(DType::F32, &shape)?));
         let mut sums = sums.transpose()?;
@@ -173,10 +172,8 @@ impl ActivatedProduct {
             TensorMap::writing(&mut TensorMut::new(output, layouts[2])?, &SLAB_SHAPE, SWIZZLE)?;
         let problem =
             words::<4>(&[tiles, &[layouts[0].shape()[1].div_ceil(BOX), layouts[2].shape()[1]]]);
-        let clusters = (multiprocessors / CLUSTER).clamp(1, tiles[0] * tiles[1]);
-        let grid = grid(clusters * CLUSTER, [THREADS, 1])
-            .cluster([CLUSTER as u32, 1, 1])
-            .shared_memory(SHARED_BYTES);
+        let blocks = (tiles[0] * tiles[1]).min(*multiprocessors);
+        let grid = grid(blocks, [THREADS, 1]).shared_memory(SHARED_BYTES);
         let arguments =
             (&left?, &right?, &output, pre_activation, bias, partial_sums, problem, alpha);
         // SAFETY: the maps have the kernel's boxes, and bound every copy; those that it stores through
@@ -198,6 +195,7 @@ pub(super) struct ProductKernel {
 impl Variant for ProductKernel {
     const FILES: Files = files![
         "expr" / "functions.cuh",
+        "activation" / "quick.cuh",
         "activation" / "hopper.cuh",
         "activation" / "activated_product.cu"
     ];
@@ -210,7 +208,7 @@ impl Variant for ProductKernel {
             "using Element = {element};\n\
              #define FUNCTION(x, sum) quick::{function}({arguments})\n\
              constexpr bool IS_BACKWARD = {is_backward}, IS_RIGHT_BY_ROWS = {is_right_by_rows};\n\
-             constexpr u32 CLUSTER = {CLUSTER}, TILE = {TILE}, BOX = {BOX}, SLAB = {SLAB}, STAGES = {STAGES};\n\
+             constexpr u32 TILE = {TILE}, BOX = {BOX}, SLAB = {SLAB}, STAGES = {STAGES};\n\
              constexpr u32 SHARED_BYTES = {SHARED_BYTES};\n\
              #include \"activated_product.cu\"\n"
         )

@@ -65,16 +65,27 @@ struct Slope {
 // The label's logit, in the one thread that has it.
 struct Picked {
     bool is_here = false;
-    Source logit = {};
+    f32 logit = 0;
+
+    template <int N>
+    INLINE void look_in(const Pack<Source, N>& pack, Index place) {
+        if (place >= N) return;
+        is_here = true;
+        // An index that is not a constant would put the pack in local memory.
+        UNROLLED for (int i = 0; i < N; ++i) logit = place == i ? widen(pack[i]) : logit;
+    }
 };
 
 template <int N>
 INLINE void write(Target* gradient, Pack<Source, N> logits, Slope slope, bool is_ignored) {
-    keep_packed(logits);
     auto slopes = pack_of<Target, N>([&](int i) { return slope(widen(logits[i])); });
     UNROLLED for (u32& word : slopes.words) word = is_ignored ? 0 : word;
     store<LEN>(gradient, slopes);
 }
+
+// A load that the compiler cannot put off until its use, where the whole team would wait for it.
+template <class T>
+INLINE T load_now(const T* from) { return load<1, 1, true>(from)[0]; }
 
 // `counted` is how many labels are not ignored, or null for a loss that is no mean.
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2)
@@ -84,11 +95,10 @@ kernel(Target* gradient, const Source* logits, const Label* labels, Loss* losses
     const Turn turn(rows);
     gradient += offset<GRADIENT_RANK>(gradient_rows, turn.number);
     const Row row{IS_IN_PLACE ? reinterpret_cast<const Source*>(gradient) : logits + offset<LOGIT_RANK>(logit_rows, turn.number)};
-    // These are not needed until the row has been read, so their loads delay nothing.
-    const Label given = labels[offset<LABEL_RANK>(label_rows, turn.number)];
-    const f32 divisor = counted ? *counted : 1;
+    const Label given = load_now(labels + offset<LABEL_RANK>(label_rows, turn.number));
+    const f32 divisor = counted ? load_now(counted) : 1;
     Present<Upstream> weight = convert<Present<Upstream>>(1.0f);
-    if constexpr (!SAME<Upstream, void>) weight = upstream[offset<UPSTREAM_RANK>(upstream_rows, turn.number)];
+    if constexpr (!SAME<Upstream, void>) weight = load_now(upstream + offset<UPSTREAM_RANK>(upstream_rows, turn.number));
 
     const f32 nan = __int_as_float(0x7fffffff);
     const auto is_ignored = [&] { return i64(given) == ignored; };
@@ -103,20 +113,21 @@ kernel(Target* gradient, const Source* logits, const Label* labels, Loss* losses
         const Index label = is_valid() ? Index(given) : ~Index(0);
         return [&, label](Index at, auto pack) {
             if constexpr (HAS_GRADIENT) {
-                if (label - at < pack.BYTES / sizeof(Source)) picked = {true, row.input[label]};
+                keep_packed(pack);
+                picked.look_in(pack, label - at);
                 write(gradient + at, pack, slope, is_ignored());
             }
         };
     });
 
-    if (!HAS_GRADIENT && is_valid() && turn.is_leader()) picked = {true, row.input[Index(given)]};
+    if (!HAS_GRADIENT && is_valid() && turn.is_leader()) picked = {true, widen(row.input[Index(given)])};
     if (is_valid() ? !picked.is_here : !turn.is_leader()) return;
     const f32 log_sum = logf(statistic.softmax.sum);
-    f32 loss = statistic.softmax.top - widen(picked.logit) + log_sum;
+    f32 loss = statistic.softmax.top - picked.logit + log_sum;
     if constexpr (SMOOTHS) loss = (1 - smoothing) * loss + smoothing * (statistic.gaps * per_class + log_sum);
     loss = is_valid() ? loss : is_ignored() ? 0 : nan;
     losses[offset<LOSS_RANK>(loss_rows, turn.number)] = convert<Loss>(loss / divisor);
     // This thread wrote the label's pack, so this store comes after that one.
     if (HAS_GRADIENT && is_valid())
-        store<1>(gradient + Index(given), pack_of<Target, 1>([&](int) { return slope(widen(picked.logit)) - scale * (1 - smoothing); }));
+        store<1>(gradient + Index(given), pack_of<Target, 1>([&](int) { return slope(picked.logit) - scale * (1 - smoothing); }));
 }

@@ -17,7 +17,7 @@ use crate::{
         operands::{Operand, row_len, with_dense_rows},
         plan::{Plan, Room},
     },
-    tensor::{broadcast, check_float, check_shape, contiguous, count},
+    tensor::{MOST_ELEMENTS, broadcast, check_float, check_shape, contiguous, count},
     variant::Variant,
 };
 
@@ -25,7 +25,7 @@ use crate::{
 ///
 /// | Tensor | Shape | Type |
 /// |---|---|---|
-/// | Logits, and their gradient | `[.., classes]` | Each f32, f16 or bf16 |
+/// | Logits, and their gradient | `[.., classes]`, with up to 2⁴⁰ elements | Each f32, f16 or bf16 |
 /// | Labels | `[..]` | Any integer type |
 /// | Loss | `[..]` for [`per_row`](Self::per_row), and otherwise any shape of one element | f32, f16 or bf16 |
 ///
@@ -169,6 +169,13 @@ impl<'a> CrossEntropy<'a> {
 
     fn check(&self, logits: &Layout, labels: &Layout, loss: &Layout) -> Result<()> {
         row_len("the logits' tensor", logits)?;
+        if logits.shape().iter().copied().fold(1, usize::saturating_mul) > MOST_ELEMENTS {
+            return Err(error!(
+                InvalidArgument,
+                "the logits are {logits}, with more than 2^40 elements; leave out the axes that only \
+                 repeat them"
+            ));
+        }
         check_shape("the labels' tensor", labels, &logits.shape()[..logits.shape().len() - 1])?;
         if !is_integer(labels.dtype()) {
             return Err(error!(

@@ -14,6 +14,7 @@ kernel(First* first, u64 first_stride, Second* second, u64 second_stride, Third*
     __shared__ f32 shares[THREADS];
     const u64 column = u64(blockIdx.x) * blockDim.x + threadIdx.x;
     wait_for_earlier_kernels();
+    let_next_kernel_start();
     f32 sum = 0;
     if (column < len) {
         _Pragma("unroll 4") for (u32 part = threadIdx.y; part < parts; part += blockDim.y)

@@ -5,7 +5,9 @@ use cutwater_core::{Buffer, DType, Layout, Result, Stream, TensorBuf, TensorMut,
 
 use super::plan::{self, GradientKernel, Plan, Room, Wanted};
 use crate::{
-    Reduction, reduce,
+    Reduction,
+    hardware::Hardware,
+    reduce,
     rows::operands::{Operand, Problem},
     variant::Variant,
 };
@@ -19,15 +21,17 @@ pub(super) fn run(
 ) -> Result<Buffer<f32>> {
     let device = stream.device();
     let plan = plan::plan(problem, wanted, Room::of(&device)?);
-    let (grid, Plan { kernel, slabs, parts, .. }) = (plan.grid(), plan);
+    let grid = plan.grid().dependent(Hardware::of(&device)?.overlaps_launches);
+    let Plan { kernel, slabs, parts, .. } = plan;
     let mut partials = stream.alloc(parts * wanted.vectors() * problem.row_len())?;
     let mut launch = |kernel: &GradientKernel, row_sums: Option<&mut TensorMut<'_>>| {
         let mut arguments = problem.arguments(operands);
         arguments.push(row_sums.map(TensorMut::memory_mut)).push(&mut partials);
         arguments.push(slabs as u32).push(parts as u32).push(1.0 / problem.row_len() as f32);
-        // SAFETY: the kernel reaches the elements of each dense row, in packs to which all tensors
-        // are aligned, and two statistics for it, which the tensors were checked to hold. One thread
-        // reads and writes each. The two temporaries have the shapes that the kernel states.
+        // SAFETY: the kernel waits for earlier ones before any access. It reaches the elements of
+        // each dense row, in packs to which all tensors are aligned, and two statistics for it, which
+        // the tensors were checked to hold. One thread reads and writes each. The two temporaries
+        // have the shapes that the kernel states.
         unsafe { stream.launch(kernel.kernel(&device)?, grid, arguments) }
     };
     match kernel.gathering() {

@@ -94,12 +94,14 @@ kernel(Gradient* gradient, const Input* input, const Upstream* upstream, const P
         close_stage();
     };
     Index row = part * blockDim.y + threadIdx.y;
+    wait_for_earlier_kernels();
     UNROLLED for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, row + stage * row_step);
 
     Pack<Present<Weight>, LEN> weights[HELD];
     UNROLLED for (int slot = 0; slot < HELD; ++slot) {
         weights[slot] = pack_of<Present<Weight>, LEN>([](int) { return 1.0f; });
-        if (!SAME<Weight, void> && has(0, slot)) weights[slot] = load<LEN, LEN>(weight + first_column + slot * slot_step);
+        // Not through the read-only cache, whose loads may be moved ahead of the wait.
+        if (!SAME<Weight, void> && has(0, slot)) weights[slot] = load<LEN, LEN, true>(weight + first_column + slot * slot_step);
     }
     f32 of_weight[HELD][LEN] = {}, of_bias[HELD][LEN] = {}, of_columns[HELD][LEN] = {};
 

@@ -1,6 +1,6 @@
 //! Chooses the kernel and the launch for a norm's gradients.
 //!
-//! Each multiprocessor runs one block, which stays for many rows so that its partial sums are few. It
+//! A multiprocessor runs one block at a time, which stays for many rows so that its partial sums are few. It
 //! hides the memory's latency by fetching the rows of its next turns while it works on this one's.
 
 use cutwater_core::{Device, Grid, Result};
@@ -19,7 +19,7 @@ const COLUMN_REGISTERS: usize = 84;
 /// The fewest neighbouring packs that a team should load at once, so that it takes whole cache lines.
 const FEWEST_LANES: usize = 8;
 /// How much a block should have on its way from memory, besides the stage that it works on.
-const BYTES_IN_FLIGHT: usize = 64 << 10;
+const BYTES_IN_FLIGHT: usize = 48 << 10;
 const MOST_STAGES: usize = 4;
 /// An upper bound on the shared memory that the kernel declares for itself.
 const STATIC_SHARED_BYTES: usize = 1 << 10;

@@ -79,8 +79,8 @@ fn check(
     Ok(gradient.check_all(&stream, &case, &slopes.concat())?)
 }
 
-pub(crate) fn random_layouts_agree<const SEED: u64>() -> Outcome {
-    let mut cases = Cases::new(SEED)?;
+pub(crate) fn random_layouts_agree() -> Outcome {
+    let mut cases = Cases::new(1)?;
     let stream = cases.stream.clone();
     for round in 0..9 {
         let shape = [vec![3, 0], vec![2, 1], vec![0, 5]]
@@ -229,5 +229,8 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
             description.run(&cases.stream, tensor!(logits), tensor!(labels), tensor!(mut loss));
         assert_refused(result, kind, &words);
     }
+    let (logit, label) = (zeros(F32, &[])?, zeros(I64, &[1 << 10])?);
+    let repeated = logit.as_tensor()?.broadcast(&[1 << 10, 1 << 31])?;
+    assert_refused(mean.eval(&cases.stream, &repeated, tensor!(label)), InvalidArgument, &["2^40"]);
     Ok(())
 }

@@ -160,8 +160,8 @@ fn check(cases: &mut Cases, shape: &[usize], make: Make) -> Outcome {
     Ok(())
 }
 
-pub(crate) fn random_layouts_agree<const SEED: u64>() -> Outcome {
-    let mut cases = Cases::new(SEED)?;
+pub(crate) fn random_layouts_agree() -> Outcome {
+    let mut cases = Cases::new(1)?;
     for round in 0..10 {
         let shape =
             [vec![0, 5], vec![5, 0]].get(round).cloned().unwrap_or_else(|| cases.shape(50_000));
@@ -171,8 +171,8 @@ pub(crate) fn random_layouts_agree<const SEED: u64>() -> Outcome {
 }
 
 /// From part of a warp to several slabs. Those of many rows go round the ring of stages.
-pub(crate) fn rows_of_any_length_agree<const SEED: u64>() -> Outcome {
-    let mut cases = Cases::new(SEED)?;
+pub(crate) fn rows_of_any_length_agree() -> Outcome {
+    let mut cases = Cases::new(1)?;
     let shapes = [
         [70_001, 8],
         [300, 128],
