@@ -46,7 +46,7 @@ fn main() -> ExitCode {
         training::random_layers_agree::<3>,
         training::repeatable_layers_have_the_same_bits,
         training::gradients_agree_with_finite_differences,
-        training::vast_values_before_the_activation_give_finite_gradients,
+        training::vast_values_before_the_activation_give_finite_results,
         training::what_does_not_fit_is_refused,
         plans::threads_and_captures_share_plans,
         plans::a_winner_serves_later_processes,

@@ -2,7 +2,7 @@
 
 use cutwater_core::{
     Activation, Activation::*, DType, DType::*, ErrorKind::*, Layout, PlanOptions, Result,
-    TensorBuf,
+    TensorBuf, bf16,
 };
 use cutwater_cublas::Gemm;
 use cutwater_kernels::{Expr, Generator, Reduction, eval_map_reduce};
@@ -263,7 +263,7 @@ pub(crate) fn gradients_agree_with_finite_differences() -> Outcome {
     Ok(())
 }
 
-pub(crate) fn vast_values_before_the_activation_give_finite_gradients() -> Outcome {
+pub(crate) fn vast_values_before_the_activation_give_finite_results() -> Outcome {
     let cases = Cases::new(0)?;
     let (a, b) = (cases.of(BF16, &[1536, 128], &[1.0])?, cases.of(BF16, &[128, 1408], &[1.0])?);
     let given = [3e38, -3e38, 1e20, -1e20, 1e13, 300.0, -300.0, 9.0, -9.0, 3.0, -1.5, 1e-30, 0.0];
@@ -272,6 +272,18 @@ pub(crate) fn vast_values_before_the_activation_give_finite_gradients() -> Outco
     let stream = &cases.stream;
     for activation in [Gelu, GeluTanh, Silu] {
         let layer = Gemm::new().activation(activation);
+        let bias = cases.of(BF16, &[1408], &[f64::NEG_INFINITY])?;
+        let [output, _] = layer.bias(&bias.as_tensor()?).eval_for_training(
+            stream,
+            &a.as_tensor()?,
+            &b.as_tensor()?,
+        )?;
+        let output = stream.download_tensor::<bf16>(&output)?;
+        assert!(
+            output.iter().all(|&value| value == bf16::ZERO),
+            "{activation} of −∞ is {}",
+            output[0]
+        );
         layer.activation_gradient(
             stream,
             tensor!(a),
