@@ -3,6 +3,7 @@
 mod activations;
 mod add;
 mod attention;
+mod branches;
 mod cross_entropy;
 mod dropout;
 mod expressions;
@@ -162,6 +163,7 @@ fn main() -> ExitCode {
         attention::starts_that_decrease_stay_in_bounds,
         attention::one_graph_serves_every_step,
         attention::what_does_not_fit_is_refused,
+        branches::an_early_kernel_waits_for_the_other_branch,
         rotary::random_layouts_agree,
         rotary::the_gradient_agrees_with_finite_differences,
         rotary::what_does_not_fit_is_refused,
