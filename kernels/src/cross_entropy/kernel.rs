@@ -3,7 +3,7 @@
 use crate::{
     rows::{
         operands::{Problem, Role, Roles},
-        plan::{self, Passes, Plan, Room},
+        plan::{self, Needs, Passes, Plan, Room},
     },
     variant::{Files, Variant, files},
 };
@@ -18,7 +18,9 @@ pub(super) const ROLES: &Roles<5> = &[
 
 pub(super) fn plan(problem: &Problem<5>, room: Room) -> Plan<5> {
     let [gradient, logit, ..] = problem.sizes();
-    plan::plan(problem, if logit > 0 { logit } else { gradient }, room)
+    let kept_bytes = if logit > 0 { logit } else { gradient };
+    // On Hopper, wider blocks make this kernel 6% slower.
+    plan::plan(problem, Needs { kept_bytes, widens_full_blocks: false }, room)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

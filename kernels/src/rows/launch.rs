@@ -5,7 +5,7 @@ use cutwater_core::{DType, Layout, Result, Stream, Tensor, TensorMut, error, int
 
 use super::{
     operands::{Operand, Problem, Role, Roles, row_len, with_dense_rows},
-    plan::{self, Passes, Plan, Room},
+    plan::{self, Needs, Passes, Plan, Room},
 };
 use crate::{
     Expr, map,
@@ -148,7 +148,8 @@ impl RowOperation<'_> {
 /// Between the passes a row waits in its residual's type, or else in its own.
 pub(super) fn plan(problem: &Problem<7>, room: Room) -> Plan<7> {
     let [output, input, residual, ..] = problem.sizes();
-    plan::plan(problem, residual.max(if input > 0 { input } else { output }), room)
+    let kept_bytes = residual.max(if input > 0 { input } else { output });
+    plan::plan(problem, Needs { kept_bytes, widens_full_blocks: true }, room)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

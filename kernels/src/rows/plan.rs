@@ -36,6 +36,15 @@ impl Room {
     }
 }
 
+/// What a kernel asks of its plan.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Needs {
+    /// How much of each element waits between the passes. It is a power of two.
+    pub(crate) kept_bytes: usize,
+    /// Whether a cluster's blocks get more threads when they are nearly full.
+    pub(crate) widens_full_blocks: bool,
+}
+
 /// How the threads of a team share a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Shape {
@@ -50,7 +59,7 @@ struct Shape {
 }
 
 impl Shape {
-    fn new(packs: usize, room: Room) -> Self {
+    fn new(packs: usize, widens_full_blocks: bool, room: Room) -> Self {
         if packs <= WARP * HELD {
             let lanes = packs.div_ceil(HELD).next_power_of_two();
             let held = packs.div_ceil(lanes).max(1);
@@ -67,7 +76,7 @@ impl Shape {
         let per_thread = match cluster {
             1 => HELD,
             // Nearly full blocks are few to a multiprocessor, and need more threads to keep it busy.
-            _ if per_block > CLUSTERED_PACKS / 8 * 7 => 12,
+            _ if widens_full_blocks && per_block > CLUSTERED_PACKS / 8 * 7 => 12,
             _ => 16,
         };
         let threads = per_block.div_ceil(per_thread).next_multiple_of(WARP).min(MAX_THREADS);
@@ -104,10 +113,9 @@ pub(crate) struct Plan<const N: usize> {
     pub(crate) staged: u32,
 }
 
-/// `kept_bytes` of each element wait between the passes. It is a power of two.
-pub(crate) fn plan<const N: usize>(problem: &Problem<N>, kept_bytes: usize, room: Room) -> Plan<N> {
-    let (rows, row_len, len) = (problem.rows(), problem.row_len(), PACK_BYTES / kept_bytes);
-    let shape = Shape::new(row_len / len, room);
+pub(crate) fn plan<const N: usize>(problem: &Problem<N>, needs: Needs, room: Room) -> Plan<N> {
+    let (rows, row_len, len) = (problem.rows(), problem.row_len(), PACK_BYTES / needs.kept_bytes);
+    let shape = Shape::new(row_len / len, needs.widens_full_blocks, room);
     // In a misaligned row, packs start at a multiple of `grain` elements, and the elements left at
     // both ends are its *edges*. A block starts them at a cache line, since it has threads enough
     // for the longer edges that this leaves.
@@ -173,7 +181,7 @@ mod tests {
         for room in [HOPPER, PASCAL].into_iter().chain(others) {
             let most_blocks = if room.has_clusters { MAX_CLUSTER } else { 1 };
             for packs in (0..5000).chain((5000..300_000).step_by(97)).chain([1 << 40]) {
-                let shape = Shape::new(packs, room);
+                let shape = Shape::new(packs, packs.is_multiple_of(2), room);
                 let staged_bytes = shape.staged * shape.threads * PACK_BYTES;
                 assert!(staged_bytes + STATIC_SHARED_BYTES <= room.shared_bytes, "{shape:?}");
                 assert!(
@@ -191,7 +199,7 @@ mod tests {
     #[test]
     fn a_growing_row_moves_outwards() {
         let tiers = |packs, room| {
-            let shape = Shape::new(packs, room);
+            let shape = Shape::new(packs, true, room);
             (shape.lanes, shape.staged > 0, shape.cluster, kept(shape) < packs)
         };
         assert_eq!(tiers(32, HOPPER), (8, false, 1, false));
@@ -206,7 +214,8 @@ mod tests {
     fn all_lengths_share_a_few_kernels() {
         let kernel = |len| {
             let tensor = dense(DType::BF16, &[7, len]).unwrap();
-            plan(&Problem::new(&[("Output", Role::Rows)], [Some(tensor)]), 2, HOPPER).passes
+            let needs = Needs { kept_bytes: 2, widens_full_blocks: true };
+            plan(&Problem::new(&[("Output", Role::Rows)], [Some(tensor)]), needs, HOPPER).passes
         };
         let count =
             |lengths: std::ops::Range<usize>| lengths.map(kernel).collect::<HashSet<_>>().len();

@@ -6,7 +6,7 @@ use cutwater_core::{AsTensor, Result, Stream, Tensor, TensorBuf, TensorMut, inte
 use super::{
     eval_like,
     operands::{Operand, Problem, Role, Roles, row_len, with_dense_rows},
-    plan::{self, Passes, Plan, Room},
+    plan::{self, Needs, Passes, Plan, Room},
 };
 use crate::{
     tensor::{check_float, check_shape},
@@ -99,7 +99,8 @@ fn run(
 /// An element of both inputs waits between the passes.
 pub(super) fn plan(problem: &Problem<3>, room: Room) -> Plan<3> {
     let [_, output, upstream] = problem.sizes();
-    plan::plan(problem, 2 * output.max(upstream), room)
+    let kept_bytes = 2 * output.max(upstream);
+    plan::plan(problem, Needs { kept_bytes, widens_full_blocks: true }, room)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
