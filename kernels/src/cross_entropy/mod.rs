@@ -198,6 +198,12 @@ impl<'a> CrossEntropy<'a> {
                 broadcast("the loss's gradient", upstream, loss.shape())?;
             }
         }
+        if !self.scale.is_finite() {
+            return Err(error!(
+                InvalidArgument,
+                "the gradient's scale is {}; give a finite one", self.scale
+            ));
+        }
         if !(0.0..=1.0).contains(&self.smoothing) {
             return Err(error!(
                 InvalidArgument,

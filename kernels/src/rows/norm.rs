@@ -169,7 +169,9 @@ impl<'a> Norm<'a> {
         stream: &Stream,
         input: &Tensor<'_>,
         residual: &Tensor<'_>,
-        (sum, output, statistics): (&mut TensorMut<'_>, &mut TensorMut<'_>, &mut TensorMut<'_>),
+        sum: &mut TensorMut<'_>,
+        output: &mut TensorMut<'_>,
+        statistics: &mut TensorMut<'_>,
     ) -> Result<()> {
         let extras = Extras {
             residual: Operand::Read(residual.clone()),
@@ -191,8 +193,8 @@ impl<'a> Norm<'a> {
         let mut sum = TensorBuf::alloc(stream, contiguous(residual.layout())?)?;
         let mut statistics = TensorBuf::alloc(stream, statistics_of(input.as_tensor().layout())?)?;
         let output = eval_like(stream, input, |input, output| {
-            let results = (&mut sum.as_tensor_mut()?, output, &mut statistics.as_tensor_mut()?);
-            self.add_and_run_for_training(stream, input, &residual, results)
+            let (sum, statistics) = (&mut sum.as_tensor_mut()?, &mut statistics.as_tensor_mut()?);
+            self.add_and_run_for_training(stream, input, &residual, sum, output, statistics)
         })?;
         Ok([sum, output, statistics])
     }

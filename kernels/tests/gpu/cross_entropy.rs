@@ -214,6 +214,7 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
         (mean, (F32, 3), 1, Unsupported, ["labels", "integers"]),
         (mean, (I64, 3), 3, InvalidArgument, ["one element", "per_row"]),
         (CrossEntropy::per_row(), (I64, 3), 1, InvalidArgument, ["loss", "[3]"]),
+        (mean.gradient_scale(f32::INFINITY), (I64, 3), 1, InvalidArgument, ["inf", "finite"]),
         (mean.label_smoothing(1.5), (I64, 3), 1, InvalidArgument, ["1.5", "0 to 1"]),
         (mean.label_smoothing(f32::NAN), (I64, 3), 1, InvalidArgument, ["NaN", "0 to 1"]),
         (

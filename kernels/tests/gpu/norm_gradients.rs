@@ -45,8 +45,15 @@ pub(crate) fn the_forward_pass_keeps_sums_and_statistics() -> Outcome {
             norm.run_for_training(&stream, tensor!(x), output, statistics)?;
             rows.clone_from(&x.values);
         } else if round % 3 == 1 {
-            let results = (&mut sum.as_tensor_mut()?, output, statistics);
-            norm.add_and_run_for_training(&stream, tensor!(x), tensor!(residual), results)?;
+            let kept = &mut sum.as_tensor_mut()?;
+            norm.add_and_run_for_training(
+                &stream,
+                tensor!(x),
+                tensor!(residual),
+                kept,
+                output,
+                statistics,
+            )?;
             assert!(
                 sum.read(&stream)? == rows && residual.read(&stream)? == residual.values,
                 "{case}"
@@ -282,9 +289,9 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
         );
     }
     let (mut sum, mut saved) = (zeros(BF16, &[3, 4])?, zeros(F32, &[3, 2])?);
-    let results = (&mut sum.as_tensor_mut()?, &mut y.as_tensor_mut()?, &mut saved.as_tensor_mut()?);
+    let (sum, saved) = (&mut sum.as_tensor_mut()?, &mut saved.as_tensor_mut()?);
     assert_refused(
-        norm.add_and_run_for_training(stream, tensor!(x), tensor!(x), results),
+        norm.add_and_run_for_training(stream, tensor!(x), tensor!(x), sum, tensor!(mut y), saved),
         Unsupported,
         &["the sum", "f32"],
     );

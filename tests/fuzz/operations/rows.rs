@@ -130,7 +130,7 @@ impl Operation for Rows {
         let norm = inputs.get("bias").into_iter().fold(norm, Norm::bias);
         match (input, sum, inputs.get("residual")) {
             (Some(input), [sum, saved], Some(residual)) => {
-                norm.add_and_run_for_training(stream, input, residual, (sum, output, saved))
+                norm.add_and_run_for_training(stream, input, residual, sum, output, saved)
             }
             (Some(input), [sum, saved], None) => {
                 norm.accumulate_and_run_for_training(stream, input, sum, output, saved)
