@@ -51,9 +51,9 @@ INLINE void load_factors(Shared shared, Problem problem, const TensorMap& left, 
         const Corner tile = problem.tile(turn);
         for (u32 term = 0; term < problem.steps * BOX; term += BOX, ++step) {
             // A new barrier counts as having ended the phase before its first.
-            shared.emptied(step).wait(step / STAGES + 1);
+            shared.emptied(step).wait((step / STAGES + 1) % 2);
             const Barrier filled = shared.filled(step);
-            filled.expect(4 * BOX_BYTES);
+            filled.announce(4 * BOX_BYTES);
             UNROLLED for (u32 half = 0; half < 2; ++half) {
                 load_box(shared.box(step, half), left, tile.row + half * BOX, term, filled);
                 const u32 line = tile.column + half * BOX, row = IS_RIGHT_BY_ROWS ? term : line, column = IS_RIGHT_BY_ROWS ? line : term;
@@ -72,7 +72,7 @@ INLINE void multiply(Shared shared, Problem problem, u32 turn, Sums (&sums)[2]) 
     if (turn > 0) asm volatile("bar.sync %0, %1;" ::"r"(1 + turn % 2), "n"(2 * GROUP) : "memory");
     const u32 first = turn * problem.steps, end = first + problem.steps;
     for (u32 step = first; step < end; ++step) {
-        shared.filled(step).wait(step / STAGES);
+        shared.filled(step).wait(step / STAGES % 2);
         const Factor left = factor_at(shared.box(step, 0), 16), right = factor_at(shared.box(step, 2), IS_RIGHT_BY_ROWS ? BOX_BYTES : 16);
         open_products();
         UNROLLED for (u32 term = 0; term < BOX; term += 16) {
@@ -135,9 +135,9 @@ kernel(const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap
     // The swizzle repeats every 1,024 bytes.
     const Shared shared = {(u32(__cvta_generic_to_shared(memory)) + 1023) & ~1023u};
     if (threadIdx.x == 0) {
-        for (u32 stage = 0; stage < STAGES; ++stage) shared.filled(stage).init(1), shared.emptied(stage).init(4);
-        for (u32 warp = 0; warp < 8; ++warp) shared.slabs_filled(warp).init(1);
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        for (u32 stage = 0; stage < STAGES; ++stage) shared.filled(stage).start(1), shared.emptied(stage).start(4);
+        for (u32 warp = 0; warp < 8; ++warp) shared.slabs_filled(warp).start(1);
+        publish_barriers();
     }
     __syncthreads();
 
@@ -156,7 +156,7 @@ kernel(const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap
             Pair biases[TILE / 8] = {};
             if (IS_BACKWARD && lane == 0) {
                 await_stores<0>();
-                shared.slabs_filled(warp).expect(4 * SLAB_BYTES);
+                shared.slabs_filled(warp).announce(4 * SLAB_BYTES);
                 UNROLLED for (u32 quarter = 0; quarter < 4; ++quarter)
                     load_box(shared.slab(warp, quarter), pre_activation, corner(quarter).row, corner(quarter).column, shared.slabs_filled(warp));
             } else if (!IS_BACKWARD && bias) {
@@ -166,7 +166,7 @@ kernel(const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap
             __syncwarp();
             multiply(shared, problem, turn, sums);
 
-            if (IS_BACKWARD) shared.slabs_filled(warp).wait(turn / 2);
+            if (IS_BACKWARD) shared.slabs_filled(warp).wait(turn / 2 % 2);
             UNROLLED for (u32 side = 0; side < 2; ++side) {
                 f32 column_sums[16] = {};
                 UNROLLED for (u32 half = 0; half < 2; ++half) {

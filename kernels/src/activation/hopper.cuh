@@ -1,34 +1,13 @@
-// Hopper's asynchronous instructions: barriers in shared memory, copies of boxes, and products by
-// groups of four warps. Shared memory is addressed by 32-bit numbers.
+// Hopper's asynchronous instructions: copies of boxes, and products by groups of four warps.
+// Shared memory is addressed by 32-bit numbers.
 //
 // Given: Element.
 #pragma once
+#include "barriers.cuh"
 #include "packs.cuh"
 
 struct alignas(64) TensorMap {
     char opaque[128];
-};
-
-struct Barrier {
-    u32 address;
-
-    INLINE void init(u32 arrivals) const { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)); }
-
-    // Arrives, and holds the phase open until copies have brought this much.
-    INLINE void expect(u32 bytes) const {
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
-    }
-
-    INLINE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
-
-    // Waits for the end of a phase, which is the current one or the one before.
-    INLINE void wait(u32 phase) const {
-        u32 has_ended;
-        do {
-            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                         : "=r"(has_ended) : "r"(address), "r"(phase % 2) : "memory");
-        } while (!has_ended);
-    }
 };
 
 INLINE void load_box(u32 to, const TensorMap& map, u32 row, u32 column, Barrier done) {

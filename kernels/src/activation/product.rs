@@ -194,6 +194,8 @@ pub(super) struct ProductKernel {
 
 impl Variant for ProductKernel {
     const FILES: Files = files![
+        "device" / "barriers.cuh",
+        "device" / "shared.cuh",
         "expr" / "functions.cuh",
         "activation" / "quick.cuh",
         "activation" / "hopper.cuh",

@@ -168,6 +168,9 @@ fn draw(draw: &mut Draw, pass: Pass) -> Option<Case> {
         attention.longest = Some(draw.pick(&[usize::MAX, 1, 64, 100, 128, 2 * mean as usize]));
         Operand::input("steps", I64, &[sequences + 1], Values::around(0.8 * mean, mean))
     });
+    // Each sequence costs a tile of its own, however short it is.
+    let tiles = steps.map_or(0, |_| product(&[key_heads, group, sequences]));
+    afford_tiles(tiles, [1, 1, 16 * (width + value_width).max(64)])?;
     // The scores have a deviation of a third of this.
     let contrast = draw.pick(&[1.0, 4.0, 4.0, 4.0, 16.0, 64.0]);
     let spread = (contrast / attention.scale_for(width) / (width.max(1) as f64).sqrt()).sqrt();
