@@ -27,6 +27,15 @@ INLINE u32 supers_at(u32 step) { return step / 4 * 4 * SUPER_BYTES; }
 // Where in its step a lane has the `item`th of its 16 columns.
 INLINE u32 column_in_step(u32 member, int item) { return item / RUN * 4 * RUN + member * RUN + item % RUN; }
 
+// `factor * bytes[item]`, exactly. Extracting and converting the byte would take three instructions of
+// the integer units, which limit a product. So one moves it into the float 2^15, and that is taken away.
+template <class Byte, int LEN>
+INLINE f32 times_byte(f16 factor, const Pack<Byte, LEN>& bytes, int item) {
+    constexpr u32 BIAS = IS_SIGNED<Byte> ? 0x80 : 0;
+    const u32 raised = __byte_perm(0x47000000, bytes.words[item / 4] ^ BIAS * 0x01010101, 0x3040 | item % 4 << 4);
+    return fmaf(widen(factor), __uint_as_float(raised), widen(factor) * -f32(0x8000 + BIAS));
+}
+
 // A lane's part of a record. `lower` is 0 for row `quad`, and 1 for the row 8 below it.
 struct Share {
     // Four bits of each code, or with 8 bits the first two slices. `rest` has what remains.
@@ -70,13 +79,12 @@ struct Share {
     }
 
     INLINE f32 scale(int group, int lower) const {
-        const f32 own = convert<f32>(scales[2 * group + lower]);
-        if constexpr (HAS_SUPERS) return widen(supers[lower]) * own;
-        else return own;
+        if constexpr (HAS_SUPERS) return times_byte(supers[lower], scales, 2 * group + lower);
+        else return convert<f32>(scales[2 * group + lower]);
     }
 
     INLINE f32 minimum(int group, int lower) const {
-        if constexpr (HAS_MINIMA) return widen(supers[2 + lower]) * f32(offsets[2 * group + lower]);
+        if constexpr (HAS_MINIMA) return times_byte(supers[2 + lower], offsets, 2 * group + lower);
         else return 0;
     }
 
