@@ -31,8 +31,8 @@ pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
     /// C++ that defines what the files take as given, and a function named `kernel`.
     fn source(&self) -> String;
 
-    /// Whether a block of the next kernel should fit beside a large one of this. The driver would set
-    /// aside only the shared memory that this kernel's own blocks can use.
+    /// Whether a block of the next kernel should fit beside this one's, where kernels start early. The
+    /// driver would set aside only the shared memory that this kernel's own blocks can use.
     fn leaves_room(&self) -> bool {
         false
     }
@@ -54,7 +54,7 @@ pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
             empty => {
                 let target = Self::TARGET.map_or_else(|| Target::for_device(device), Ok)?;
                 let kernel = self.program().compile(target)?.load(device)?.kernel("kernel")?;
-                if self.leaves_room() {
+                if self.leaves_room() && device.properties().compute_capability.major >= 9 {
                     prefer_shared_memory(device, &kernel)?;
                 }
                 Ok(empty.insert(Box::leak(Box::new(kernel))))

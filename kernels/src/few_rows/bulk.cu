@@ -72,12 +72,10 @@ kernel(Output* output, const Bias* bias, const Residual* residual, const __grid_
         publish_barriers();
     }
     __syncthreads();
-    if (splits > 1) arrive_in_cluster();
+    // No block sends before the other has started its barriers.
+    if (splits > 1) arrive_in_cluster(), wait_for_cluster();
     if (lane == 0 && warp == warps) rings.fetch_weights(weights, gate);
     if (lane == 0 && warp > warps) rings.fetch_input(input);
-    __syncwarp();
-    // No block sends before the other has started its barriers.
-    if (splits > 1) wait_for_cluster();
     if (warp >= warps) return;
 
     const u32 tile = warp % across, part = warp / across;

@@ -56,7 +56,8 @@ impl Variant for ProductKernel {
     ];
 
     fn leaves_room(&self) -> bool {
-        self.is_bulk
+        // The other forms read their input through the L1 cache.
+        self.is_bulk || self.tiling.staged > 0
     }
 
     fn source(&self) -> String {

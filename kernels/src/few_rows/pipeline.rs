@@ -30,6 +30,8 @@ const SPLIT_COST: usize = 128;
 const STAGE_BYTES: [usize; 2] = [16 * KIB, 32 * KIB];
 /// The input's ring has at least this, and also what the weights' leaves over.
 const INPUT_RING_BYTES: usize = 16 * KIB;
+/// With more weights for each multiprocessor, an early start matters less than an even spread.
+const LONG_BYTES: usize = 512 * KIB;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Pipeline {
@@ -83,9 +85,11 @@ impl Pipeline {
 
         // Two kernels share a multiprocessor while the second fetches its first weights. Two blocks of one
         // kernel must not, for they would end last. Products with a norm and without alternate in a decoder,
-        // so the former take just over half of the shared memory, which spreads both kinds.
+        // so the former take just over half of the shared memory, which spreads both kinds. So do long ones.
+        let is_long =
+            factors * features * all_steps * LINE_BYTES / hardware.multiprocessors > LONG_BYTES;
         let half = hardware.shared_bytes / 2;
-        let (room, least_bytes, lead) = match follows_norm {
+        let (room, least_bytes, lead) = match follows_norm || is_long {
             true => (half + KIB, half + KIB, 64 * KIB),
             false => (half - 3 * KIB, 0, 32 * KIB),
         };

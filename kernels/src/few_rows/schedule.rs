@@ -35,8 +35,8 @@ struct Aim {
 }
 
 impl Aim {
-    /// `load` is a multiprocessor's share of the weights.
-    fn new(is_packed: bool, rows: usize, factors: usize, load: usize) -> Self {
+    /// `load` is a multiprocessor's share of the weights, and `is_narrow` says that it has one tile at most.
+    fn new(is_packed: bool, rows: usize, factors: usize, load: usize, is_narrow: bool) -> Self {
         const ALL: usize = usize::MAX / 2;
         let usual = Self {
             tiles: 1,
@@ -51,6 +51,7 @@ impl Aim {
         let long =
             Self { span: 2, ring: 128 * KIB, early: [32 * KIB, ALL], lead: Some(ALL), ..usual };
         let packed = Self { blocks: 2, ring: 40 * KIB, ..usual };
+        let thin = Self { span: 4, early: [16 * KIB, ALL], ..packed };
         match (is_packed, rows) {
             // All of it fits into rings, for three such kernels at once.
             (false, ..=4) if load <= 64 * KIB => {
@@ -61,7 +62,9 @@ impl Aim {
             // More warps hide the wait for an input that is not staged.
             (false, ..=16) => Self { span: 2 / factors, warps: 16, ..long },
             (false, _) => Self { early: [ALL, 32 * KIB], lead: Some(48 * KIB), ..usual },
-            (true, ..=4) => Self { span: 4, early: [16 * KIB, ALL], ..packed },
+            // There are too few tiles for two blocks, so one has the warps of both.
+            (true, ..=4) if is_narrow => Self { warps: 16, blocks: 1, ..thin },
+            (true, ..=4) => thin,
             (true, _) if load <= 80 * KIB || rows <= 8 => Self { tiles: 2, span: 2, ..packed },
             (true, ..=16) => Self { tiles: 4, ..packed },
             (true, _) => Self { tiles: 4, warps: 4, ..packed },
@@ -108,7 +111,9 @@ impl Schedule {
         let factors = 1 + usize::from(is_gated);
         let span_bytes = |span| format.map_or(span * 2 * TILE * STEP, |own| own.span_bytes(span));
         let bytes = factors * features.div_ceil(TILE) * terms.div_ceil(4 * STEP) * span_bytes(4);
-        let aim = Aim::new(format.is_some(), rows, factors, bytes / hardware.multiprocessors);
+        let is_narrow = features <= TILE * hardware.multiprocessors;
+        let aim =
+            Aim::new(format.is_some(), rows, factors, bytes / hardware.multiprocessors, is_narrow);
         let tiling @ Tiling { tiles, span, staged, .. } =
             aim.tiling([rows, terms], factors, hardware);
         let (spans, slot_bytes) = (terms.div_ceil(STEP * span), tiles * span_bytes(span));
