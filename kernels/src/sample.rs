@@ -20,7 +20,7 @@ pub struct Sample {
     pub files: Files,
     /// All of it, ready to compile.
     pub program: Program,
-    /// The only target for which it is not empty, if there is such.
+    /// Set if it compiles for only one target.
     pub target: Option<Target>,
 }
 

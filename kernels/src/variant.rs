@@ -25,7 +25,7 @@ type Slot = &'static Mutex<Option<&'static Kernel>>;
 /// All that is fixed when a kernel is compiled. No tensor's size is among it.
 pub(crate) trait Variant: Clone + Eq + Hash + Send + Sync + 'static {
     const FILES: Files;
-    /// Set for a kernel of only one generation. For any other target its file is empty.
+    /// Set for a kernel of only one generation.
     const TARGET: Option<Target> = None;
 
     /// C++ that defines what the files take as given, and a function named `kernel`.

@@ -48,7 +48,10 @@ fn every_kernel_compiles<const HALF: usize>() -> Outcome {
         {
             let is_own =
                 |own: &Target| nvrtc.major >= 12 && own.to_string() == format!("{target}a");
-            let target = own.filter(is_own).unwrap_or(target);
+            if !own.as_ref().is_none_or(is_own) {
+                continue;
+            }
+            let target = own.unwrap_or(target);
             // NVRTC warns that the oldest GPUs are on their way out.
             let compiled = program.cache(Cache::Off).compile(target)?;
             let mut warnings = compiled.log().lines().filter(|line| !line.contains("deprecated"));

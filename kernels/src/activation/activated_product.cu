@@ -4,7 +4,6 @@
 // four warps take the tiles in turn, so that one multiplies while the other applies its epilogue.
 //
 // Given: Element, FUNCTION, IS_BACKWARD, IS_RIGHT_BY_ROWS, TILE, BOX, SLAB, STAGES, SHARED_BYTES.
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "hopper.cuh"
 #include "quick.cuh"
 
@@ -189,4 +188,3 @@ kernel(const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap
         await_stores<0>();
     }
 }
-#endif
