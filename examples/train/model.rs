@@ -72,11 +72,8 @@ impl Model<'_> {
     ) -> Result<TensorBuf> {
         let activations = self.forward(parameters, inputs)?;
         let table = parameters[0].rounded.narrow(0, 0, self.shape.vocabulary)?;
-        self.gemm().eval(
-            self.stream,
-            &activations.latest().output.narrow(0, position, 1)?,
-            &table.t()?,
-        )
+        let state = activations.latest().output.narrow(0, position, 1)?;
+        self.gemm().eval(self.stream, &state, &table.t()?)
     }
 
     /// Queues the mean loss of all the ranks' tokens, and each parameter's gradient of it. The
@@ -105,13 +102,8 @@ impl Model<'_> {
 
         let Shape { context, width, .. } = self.shape;
         let d_embedded = d_residual.reshape(&[inputs.layout().shape()[0], context, width])?;
-        index_add(
-            stream,
-            &d_embedded,
-            0,
-            &inputs.as_tensor(),
-            &mut tokens.gradient.as_tensor_mut()?,
-        )?;
+        let mut d_tokens = tokens.gradient.as_tensor_mut()?;
+        index_add(stream, &d_embedded, 0, &inputs.as_tensor(), &mut d_tokens)?;
         let mut d_positions = positions.gradient.as_tensor_mut()?.unsqueeze(0)?;
         reduce(stream, Reduction::Sum, &d_embedded, &mut d_positions)?;
         let [weight, bias] = first_norm;

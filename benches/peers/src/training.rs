@@ -25,6 +25,8 @@ use crate::{
 const SHAPE: Shape = Shape { layers: 4, width: 256, heads: 4, vocabulary: 50_257, context: 256 };
 const BATCH: usize = 36;
 const STEPS: u64 = 50;
+/// The example's default. At twice this, even PyTorch's own two curves drift apart.
+const PEAK_RATE: f32 = 1e-3;
 /// How far each loss may be from that in f32, as a share of it.
 const TOLERANCE: f32 = 0.005;
 
@@ -66,7 +68,7 @@ pub(crate) fn check_losses(torch: &Torch<'_>, text: &Path) -> Outcome {
     let mut trainer = Trainer::new(&ranks, &mut state, BATCH, PlanOptions::new())?;
     let (mut ours, mut steps) = (Vec::new(), Vec::new());
     for step in 1..=STEPS {
-        let (batch, rate) = (corpus.batch(0, step, 0..BATCH)?, rate_at(step, 2e-3));
+        let (batch, rate) = (corpus.batch(0, step, 0..BATCH)?, rate_at(step, PEAK_RATE));
         trainer.step(&batch, rate)?;
         ours.push(trainer.loss()?);
         steps.push((batch.inputs, batch.targets, rate));
