@@ -17,7 +17,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_peer import Replay
 
-# Tuning takes minutes the first time. The variable TRAIN_MODES chooses among these.
+# Tuning takes minutes the first time, so it runs only if the variable TRAIN_MODES lists it.
 OPTIONS = {"compiled": {}, "tuned": {"coordinate_descent_tuning": True}}
 
 Weights = dict[str, Tensor]
@@ -162,7 +162,7 @@ def main() -> None:
             batch = [torch.randint(shape.vocabulary, size, device="cuda") for _ in range(2)]
             # The padding counts as tokens here, which is quicker than slicing it off.
             shape.vocabulary = len(initial["tokens"])
-            for mode in os.environ.get("TRAIN_MODES", ",".join(OPTIONS)).split(","):
+            for mode in os.environ.get("TRAIN_MODES", "compiled").split(","):
                 wrap = partial(torch.compile, fullgraph=True, dynamic=False, options=OPTIONS[mode])
                 loss_of = model(shape, torch.bfloat16, wrap)
                 steps[f"PyTorch {mode}"] = capture(loss_of, initial, batch, request["rate"])

@@ -127,6 +127,8 @@ main() {
         test_options=(--skip reserved_memory --skip timeout_ends --skip tuned_ --skip a_winner --skip threads:: --skip their_limits)
         # These start other processes, which bring a driver or a profiler of their own.
         test_options+=(--skip older_gpus:: --skip nsight_)
+        # These run the training example for hundreds of steps.
+        test_options+=(--skip runs::)
         each_program "${sanitizer[@]}"
         # The kernels that use shared memory. With several threads, racecheck can hang.
         for group in attention:: few_rows:: maps:: expressions:: reductions:: rows:: softmax_gradients:: norm_gradients:: cross_entropy:: index_add:: optimizers:: sampling:: scans:: sorts::; do
