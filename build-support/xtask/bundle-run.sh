@@ -4,7 +4,8 @@ set -uo pipefail
 
 usage() {
     cat >&2 <<'TEXT'
-usage: run [test|sanitize|bench|peers] [FILTER]
+usage: run [test|sanitize|bench] [FILTER]
+       run peers [FILTER...]
        run fuzz [SECONDS [FILTER]]
        run fuzz CASE
 
@@ -23,7 +24,7 @@ TEXT
 mode=${1:-test}
 filter=${2:-}
 jobs=${JOBS:-1}
-[[ $mode =~ ^(test|sanitize|bench|peers)$ && $# -le 2 || $mode == fuzz && $# -le 3 ]] || usage
+[[ $mode =~ ^(test|sanitize|bench)$ && $# -le 2 || $mode == peers || $mode == fuzz && $# -le 3 ]] || usage
 [[ $jobs =~ ^[1-9][0-9]{0,2}$ ]] || { echo "JOBS is '$jobs'; set it to a number from 1 to 999" >&2 && exit 2; }
 log=results/$mode${filter:+-${filter//[^[:alnum:]_-]/_}}.log
 cd "$(dirname "${BASH_SOURCE[0]}")" && mkdir -p results || exit
@@ -39,6 +40,8 @@ fi
 export CUTWATER_CACHE=${CUTWATER_CACHE:-$scratch/cache} CUTWATER_REQUIRE=gpu
 ran=0
 test_options=()
+# Two ranks on one GPU are very slow beside other work, and the last two fill its memory.
+alone=(tests/{nccl-gpu,train-gpu,cutwater-fault,cutwater-fuzz})
 
 fail() {
     echo "FAILED: $1" >>"$scratch/failures"
@@ -83,7 +86,7 @@ tests_of() {
 each_program() {
     local program
     for program in tests/*; do
-        [[ $program == *.so || $program == *-fault || $program == *-fuzz ]] && continue
+        [[ $program == *.so || " ${alone[*]} " == *" $program "* ]] && continue
         # Its work is mostly PyTorch's.
         [[ $mode == sanitize && $program == */torch-* ]] && continue
         tests_of shared_step "$program" "$@"
@@ -113,10 +116,7 @@ main() {
     test)
         each_program env
         wait
-        # These fill the GPU's memory, so each runs alone. The sanitizer gets neither: one faults on
-        # purpose, and the other would take hours.
-        tests_of step tests/cutwater-fault env
-        tests_of step tests/cutwater-fuzz env
+        for program in "${alone[@]}"; do tests_of step "$program" env; done
         ;;
     sanitize)
         # Failing driver calls are not reported, because tests provoke them and check the errors.
@@ -136,10 +136,12 @@ main() {
                 shared_step "racecheck $group" "${sanitizer[@]}" --tool racecheck tests/kernels-gpu --test-threads 1 "$group"
         done
         wait
+        # Of the other two, one faults on purpose, and one would take hours.
+        for program in "${alone[@]::2}"; do tests_of step "$program" "${sanitizer[@]}"; done
         ;;
     fuzz) step fuzz tests/cutwater-fuzz --fuzz "${2:-60}" "${@:3}" ;;
     bench) step speed env CRITERION_HOME="$PWD/results/criterion" bin/speed --bench --noplot -- "$filter" ;;
-    peers) step peers bin/peers --commit "$(<commit)" --torch bin/torch_peer.py --output results/ratios.json -- "$filter" ;;
+    peers) step peers bin/peers --commit "$(<commit)" --torch bin/torch_peer.py --output results/ratios.json -- "${@:2}" ;;
     esac
     ((ran > 0)) || fail "nothing matches '$filter'"
     [[ ! -e $scratch/failures ]] && echo "$mode: all passed" && return

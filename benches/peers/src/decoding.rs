@@ -13,6 +13,7 @@ use serde_json::json;
 use crate::{
     REPLAYS,
     cases::Amount,
+    filter::Filter,
     report::{Outcome, Report, Side, in_turns},
     timing::device_seconds,
     torch_peer::Torch,
@@ -24,7 +25,7 @@ const STEPS: usize = 64;
 pub(crate) fn compare(
     stream: &Stream,
     torch: &Torch<'_>,
-    filter: &str,
+    filter: &Filter,
     report: &mut Report,
 ) -> Outcome {
     let cases = decode::cases()?;
@@ -35,7 +36,7 @@ pub(crate) fn compare(
     };
     for case @ Case { row, batch, encoding, config } in &cases {
         let name = format!("network/{row}/{case}");
-        if !name.contains(filter) {
+        if !filter.admits(&name) {
             report.note_skipped(row);
             continue;
         }

@@ -2,6 +2,7 @@
 
 mod cudarc_peer;
 mod decoding;
+mod filter;
 mod growth;
 mod host_costs;
 mod jit;
@@ -21,6 +22,7 @@ use clap::Parser;
 use cutwater::{Device, PlanOptions, Stream};
 use cutwater_benches::{cases, resnet, streaming, timing, work};
 use cutwater_resnet::{photo, weights};
+use filter::Filter;
 use report::{Outcome, Report, Side, Timing, in_turns};
 use timing::device_seconds;
 use torch_peer::Torch;
@@ -57,9 +59,8 @@ const GROWTH_ROWS: [(&str, Comparison); 3] = [
 #[derive(Parser)]
 #[command(about = "cutwater's benchmarks beside cudarc and PyTorch")]
 struct Arguments {
-    /// Run only the cases whose name holds this text
-    #[arg(default_value = "")]
-    filter: String,
+    /// Run only the cases whose name holds one of these texts
+    filters: Vec<String>,
     /// The Python that has PyTorch
     #[arg(long, default_value = "python3")]
     python: PathBuf,
@@ -114,29 +115,30 @@ fn run(arguments: &Arguments) -> Outcome {
     if let Some(text) = &arguments.gpt2_losses {
         return training::check_losses(&gpt2_torch, text);
     }
+    let filter = &Filter(arguments.filters.clone());
     let mut report = Report::new(&arguments.commit, &stream.device());
     // First, while no other process shares the GPU or the cores.
     for (row, amount, compare) in HOST_ROWS {
-        if format!("host/{row}").contains(&arguments.filter) {
+        if filter.admits(&format!("host/{row}")) {
             report.add(row, format!("host/{row}"), amount, compare(&stream)?);
         }
     }
     for case in cases::cases() {
         let name = format!("device/{}/{case}", case.row());
-        if !name.contains(&arguments.filter) {
+        if !filter.admits(&name) {
             report.note_skipped(case.row());
             continue;
         }
         report.note_versions(case.library(), torch.versions()?)?;
         report.add(case.row(), name, Some(case.amount()), compare(case, &stream, &torch)?);
     }
-    memory_bound::compare(&stream, &torch, &arguments.filter, arguments.limit_only, &mut report)?;
-    order_rows::compare(&stream, &torch, &arguments.filter, &mut report)?;
-    whole_network::compare(&stream, &torch, &arguments.filter, &mut report)?;
-    decoding::compare(&stream, &llama_torch, &arguments.filter, &mut report)?;
-    training::compare(&stream, &gpt2_torch, &arguments.filter, &mut report)?;
+    memory_bound::compare(&stream, &torch, filter, arguments.limit_only, &mut report)?;
+    order_rows::compare(&stream, &torch, filter, &mut report)?;
+    whole_network::compare(&stream, &torch, filter, &mut report)?;
+    decoding::compare(&stream, &llama_torch, filter, &mut report)?;
+    training::compare(&stream, &gpt2_torch, filter, &mut report)?;
     for (row, compare) in GROWTH_ROWS {
-        if format!("runtime/{row}").contains(&arguments.filter) {
+        if filter.admits(&format!("runtime/{row}")) {
             report.add(row, format!("runtime/{row}"), None, compare(&stream)?);
         }
     }

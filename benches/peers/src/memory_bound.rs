@@ -9,6 +9,7 @@ use cutwater_benches::{gradients, serving, updates};
 use crate::{
     REPLAYS,
     cases::Amount,
+    filter::Filter,
     report::{Outcome, Report, Side, in_short_turns},
     streaming::{self, Case, Inputs, LIMIT, REPEATS},
     timing::device_seconds,
@@ -21,21 +22,21 @@ const WITHOUT_TORCH: [&str; 2] = ["between", "other"];
 pub(crate) fn compare(
     stream: &Stream,
     torch: &Torch<'_>,
-    filter: &str,
+    filter: &Filter,
     limit_only: bool,
     report: &mut Report,
 ) -> Outcome {
     let name = |case: &Case| format!("kernels/{}/{case}", case.row);
     let cases = streaming::cases();
     let mut names = cases.iter().map(name).chain(without_peers().into_iter().map(|case| case.name));
-    if !names.any(|name| name.contains(filter)) {
+    if !names.any(|name| filter.admits(&name)) {
         return Ok(());
     }
     report.note_versions(Library::Nvrtc, torch.versions()?)?;
     let (inputs, mut bytes_per_second) = (Inputs::new(stream)?, 0f64);
     // Those that set the limit come first.
     for case in cases {
-        if case.row != LIMIT && !name(&case).contains(filter) {
+        if case.row != LIMIT && !filter.admits(&name(&case)) {
             report.note_skipped(case.row);
             continue;
         }
@@ -59,7 +60,7 @@ pub(crate) fn compare(
         report.add(case.row, name(&case), Some(Amount::Bytes(bytes)), times);
     }
     for Bounded { name, row, bytes, repeats, capture } in without_peers() {
-        if !name.contains(filter) {
+        if !filter.admits(&name) {
             report.note_skipped(row);
             continue;
         }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     REPLAYS,
+    filter::Filter,
     report::{Outcome, Report, Side, in_short_turns},
     timing::device_seconds,
     torch_peer::Torch,
@@ -17,13 +18,13 @@ use crate::{
 pub(crate) fn compare(
     stream: &Stream,
     torch: &Torch<'_>,
-    filter: &str,
+    filter: &Filter,
     report: &mut Report,
 ) -> Outcome {
     type Prepare<'a> = &'a dyn Fn() -> Outcome<(Graph, Value)>;
     let mut compare = |row, case: String, repeats: u32, prepare: Prepare<'_>| {
         let name = format!("kernels/{row}/{case}");
-        if !name.contains(filter) {
+        if !filter.admits(&name) {
             report.note_skipped(row);
             return Ok(());
         }

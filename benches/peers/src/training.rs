@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     REPLAYS,
     cases::Amount,
+    filter::Filter,
     report::{Outcome, Report, Side, in_short_turns},
     timing::device_seconds,
     torch_peer::Torch,
@@ -33,11 +34,11 @@ const TOLERANCE: f32 = 0.005;
 pub(crate) fn compare(
     stream: &Stream,
     torch: &Torch<'_>,
-    filter: &str,
+    filter: &Filter,
     report: &mut Report,
 ) -> Outcome {
     let name = format!("network/{ROW}/bf16");
-    if !name.contains(filter) {
+    if !filter.admits(&name) {
         return Ok(());
     }
     let case = train::case()?;

@@ -8,6 +8,7 @@ use safetensors::{Dtype, tensor::TensorView};
 use crate::{
     REPLAYS,
     cases::Amount,
+    filter::Filter,
     photo,
     report::{Outcome, Report, Side, in_turns},
     resnet,
@@ -31,11 +32,11 @@ fn save(weights: &Weights, images: &Array) -> Outcome<tempfile::TempPath> {
 pub(crate) fn compare(
     stream: &Stream,
     torch: &Torch<'_>,
-    filter: &str,
+    filter: &Filter,
     report: &mut Report,
 ) -> Outcome {
     let rows = resnet::ROWS.map(|(row, batch)| (row, batch, format!("network/{row}")));
-    for (row, batch, name) in rows.into_iter().filter(|(.., name)| name.contains(filter)) {
+    for (row, batch, name) in rows.into_iter().filter(|(.., name)| filter.admits(name)) {
         let (weights, images) = (resnet::seeded_weights(), resnet::seeded_images(batch));
         let file = save(&weights, &images)?;
         let exact = torch.logits(&file)?;

@@ -122,8 +122,8 @@ mod tests {
     /// Packs scripts that print their own names, and returns the outcome of `run test`.
     fn run_tests_of_scripts(failing: &str, jobs: &str) -> (bool, String) {
         let bundle = tempfile::tempdir().unwrap();
-        let tests = ["kernels-gpu", "cublas-gpu", "cudnn-gpu", "cufft-gpu"];
-        let tests = tests.iter().chain(&["cutwater-fault", "cutwater-fuzz"]);
+        let tests = ["kernels-gpu", "cublas-gpu", "cudnn-gpu", "cufft-gpu"].iter();
+        let tests = tests.chain(&["nccl-gpu", "train-gpu", "cutwater-fault", "cutwater-fuzz"]);
         let others = ["bin/cutwater", "examples/vecadd"].map(String::from);
         for name in tests.map(|name| format!("tests/{name}")).chain(others) {
             let file = bundle.path().join(&name);
