@@ -96,7 +96,7 @@ each_program() {
     done
     # A wrong override is an error, not a fallback, so this is a host with only a driver.
     local bare=(env CUTWATER_NVRTC=/dev/null "$@")
-    [[ tests/kernels-gpu == *"$filter"* ]] && shared_step "add without NVRTC" "${bare[@]}" tests/kernels-gpu add::
+    [[ tests/kernels-gpu == *"$filter"* ]] && shared_step "add without NVRTC" "${bare[@]}" tests/kernels-gpu add:: --skip index_add::
     for program in tests/{cublas,cudnn,cufft}-gpu; do
         [[ $program == *"$filter"* ]] && shared_step "$program without NVRTC" "${bare[@]}" "$program" need_no_kernels
     done

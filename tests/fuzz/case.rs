@@ -76,7 +76,7 @@ impl Values {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Role {
     Input(Values),
     Output,

@@ -201,11 +201,12 @@ fn main() -> ExitCode {
         large::a_line_reaches_past_32_bit_positions,
     ];
     Suite::from_args()
-        .needing(&[Need::Gpu], from_ptx_too)
-        .needing(&[Need::Gpu, Need::Library(Library::Nvrtc)], specialised)
+        // First, since they take the longest.
         .needing(
             &[Need::Gpu, Need::Library(Library::Nvrtc), Need::Hopper, takes_ptx],
             tests![older_gpus::kernels_agree_as_on_turing, older_gpus::kernels_agree_as_on_ampere],
         )
+        .needing(&[Need::Gpu], from_ptx_too)
+        .needing(&[Need::Gpu, Need::Library(Library::Nvrtc)], specialised)
         .run()
 }

@@ -5,11 +5,12 @@
 #![allow(unsafe_code)]
 
 use std::{
-    env,
+    array, env,
     ffi::{CStr, c_int, c_void},
-    process::Command,
+    process::{Command, Output},
     ptr::NonNull,
     sync::OnceLock,
+    thread,
 };
 
 use cutwater_core::{
@@ -22,6 +23,11 @@ use cutwater_testing::Outcome;
 
 /// Holds the child's generation, its shared memory in KiB, and the driver's version and path.
 const DISGUISE: &str = "OLDER_GPU_DISGUISE";
+/// The children that share the tests. Compiling PTX takes most of the time, and one process keeps
+/// few cores busy with it.
+const PROCESSES: usize = 5;
+/// These take gigabytes, or only repeat another test with a second seed.
+const LEFT_OUT: [&str; 4] = ["older_gpus::", "past_32_bit", "::<2>", "::<3>"];
 
 /// It also lacks asynchronous copies, and instructions for bf16 and fp8.
 pub(crate) fn kernels_agree_as_on_turing() -> Outcome {
@@ -37,15 +43,28 @@ fn run_suite_as(generation: u32, shared_kib: u32) -> Outcome {
     let driver = load(Library::Driver)?;
     let (version, path) = (driver.version(), driver.path().ok_or("the driver has no file")?);
     let numbers = format!("{generation} {shared_kib} {} {}", version.major, version.minor);
-    let mut suite = Command::new(env::current_exe()?);
-    suite.env(DISGUISE, format!("{numbers} {}", path.display()));
-    // Those left out take gigabytes, or only repeat another with a second seed.
-    for name in ["older_gpus::", "past_32_bit", "::<2>", "::<3>"] {
-        suite.args(["--skip", name]);
+    let (program, disguise) = (env::current_exe()?, format!("{numbers} {}", path.display()));
+    let listing = String::from_utf8(Command::new(&program).arg("--list").output()?.stdout)?;
+    let names: Vec<_> = listing.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+    let run_share = |share| {
+        let mut suite = Command::new(&program);
+        suite.env(DISGUISE, &disguise).env("CUTWATER_REQUIRE", "gpu").arg("--exact");
+        for (place, name) in names.iter().enumerate() {
+            if place % PROCESSES != share || LEFT_OUT.iter().any(|part| name.contains(part)) {
+                suite.args(["--skip", name]);
+            }
+        }
+        suite.output()
+    };
+    let outputs = thread::scope(|scope| {
+        let shares: [_; PROCESSES] = array::from_fn(|share| scope.spawn(move || run_share(share)));
+        shares.map(|share| share.join().unwrap())
+    });
+    for output in outputs {
+        let Output { status, stdout, stderr } = output?;
+        let [out, errors] = [&stdout, &stderr].map(|text| String::from_utf8_lossy(text));
+        assert!(status.success() && out.contains("... ok"), "{out}{errors}");
     }
-    let output = suite.env("CUTWATER_REQUIRE", "gpu").output()?;
-    let [out, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(output.status.success() && out.contains("rows::long_rows_agree"), "{out}{errors}");
     Ok(())
 }
 

@@ -96,7 +96,7 @@ fn draw(draw: &mut Draw, is_norm: bool) -> Option<Case> {
     let is_training = draw.once_in(2) && operands[0].name != IN_PLACE;
     if is_training {
         operands.extend(
-            (role == Some(Role::Input(values))).then(|| Operand::output("sum", wide, shape)),
+            matches!(role, Some(Role::Input(_))).then(|| Operand::output("sum", wide, shape)),
         );
         operands.push(Operand::output("statistics", F32, &shape_of_statistics(shape)));
     }
