@@ -84,6 +84,14 @@ impl Expected {
         Self { value: self.value + term, slack: self.slack + Self::F32_LOSS * term.abs() }
     }
 
+    /// With a residual and a bias, in either order, and a rounding to `dtype` before each addition.
+    pub fn plus_rounding(self, terms: [Option<f64>; 2], dtype: DType) -> Self {
+        let [one_way, other_way] = [terms, [terms[1], terms[0]]].map(|terms| {
+            terms.into_iter().flatten().fold(self, |sum, term| sum.rounded(dtype).plus(term))
+        });
+        Self { slack: one_way.slack.max(other_way.slack), ..one_way }
+    }
+
     /// For a sum of this many terms. Tensor cores truncate each partial sum, which adds up in a very
     /// long one.
     pub fn of_terms(self, count: usize) -> Self {
@@ -199,6 +207,15 @@ mod tests {
         assert!(allows(pairs().map(|(a, b)| a * b).sum()));
         assert!(!allows(pairs().map(|(a, b)| ten_bits(a) * ten_bits(b)).sum()));
         assert!(!allows(f32::NAN));
+    }
+
+    #[test]
+    fn a_bias_may_be_added_before_a_residual_that_cancels_the_sum() {
+        let (sum, residual, bias) = (1.219_291_687, -0.972_656_25, 0.992_187_5);
+        let bf16 = DType::BF16;
+        let expected = Expected::exactly(sum).plus_rounding([Some(residual), Some(bias)], bf16);
+        assert_eq!(round_to(bf16, round_to(bf16, sum + bias) + residual), 1.25);
+        assert!(expected.allows(bf16, 1.25) && !expected.allows(bf16, 1.265_625));
     }
 
     #[test]

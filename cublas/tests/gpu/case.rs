@@ -97,9 +97,9 @@ impl Case {
             });
             let c = if self.beta == 0.0 { 0.0 } else { at(&self.residual, output.host.at(index)) };
             let sum = sum.times(self.alpha * at(&self.scales[0], 1.0) * at(&self.scales[1], 1.0));
-            let added = [self.beta * c, at(&self.bias, 0.0)].into_iter().filter(|&it| it != 0.0);
+            let added = [self.beta * c, at(&self.bias, 0.0)].map(|it| (it != 0.0).then_some(it));
             let between = if dtype.size() == 1 { BF16 } else { dtype };
-            let sum = added.fold(sum, |sum, term| sum.rounded(between).plus(term));
+            let sum = sum.plus_rounding(added, between);
             let sum = match (input, dtype) {
                 (_, I32) => sum.losing(0.0),
                 (F64 | I8, F64) => sum.losing(32.0 * f64::EPSILON),

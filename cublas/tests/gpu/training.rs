@@ -81,7 +81,7 @@ impl Layer {
         let before = |at: &[usize]| {
             let sum = reference::gemm(&a.host, &b.host, at).times(small);
             let terms = [beta * output.host.at(at), bias.host.at(at)];
-            terms.into_iter().fold(sum, |sum, term| sum.rounded(dtype).plus(term))
+            sum.plus_rounding(terms.map(Some), dtype)
         };
         kept.check_some(stream, &format!("kept, {case}"), 300, before)?;
         output

@@ -224,11 +224,8 @@ impl Operation for Convolution {
             };
             let sum = greatest_sum.into_iter().fold(sum, Expected::by_winograd);
             let residual = hosts.get("residual").map(|residual| residual.at(index));
-            let added =
-                residual.into_iter().chain(hosts.get("bias").map(|bias| bias.at(&index[1..2])));
-            added
-                .fold(sum, |sum, term| sum.rounded(dtype).plus(term))
-                .activated(self.activation, dtype)
+            let bias = hosts.get("bias").map(|bias| bias.at(&index[1..2]));
+            sum.plus_rounding([residual, bias], dtype).activated(self.activation, dtype)
         })
     }
 }

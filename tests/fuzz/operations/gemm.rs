@@ -176,8 +176,7 @@ impl Operation for Gemm {
             let sum = sum.times(self.alpha * at("a_scale", 1.0) * at("b_scale", 1.0));
             let c = (self.beta != 0.0)
                 .then(|| self.beta * hosts.get("residual").unwrap_or(output).at(index));
-            let added = c.into_iter().chain(hosts.get("bias").map(|bias| bias.at(index)));
-            let sum = added.fold(sum, |sum, term| sum.rounded(between).plus(term));
+            let sum = sum.plus_rounding([c, hosts.get("bias").map(|bias| bias.at(index))], between);
             let sum = match (input, dtype) {
                 (_, I32) => sum.losing(0.0),
                 (F64, F64) => sum.losing(32.0 * f64::EPSILON),
