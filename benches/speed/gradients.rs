@@ -6,12 +6,14 @@ use cutwater::{
     AsTensor,
     DType::{self, BF16, F32},
     Graph, Layout, Result, Stream, TensorBuf,
-    kernels::{CrossEntropy, Generator, Norm, NormGradients, eval_copy, softmax_gradient},
+    kernels::{CrossEntropy, Generator, Norm, NormGradients, softmax_gradient},
 };
 use cutwater_testing::{
     Expected,
     reference::{self, NormRow},
 };
+
+use crate::order::doubles;
 
 const ELEMENTS: usize = 1 << 28;
 const EPSILON: f32 = 1e-5;
@@ -111,7 +113,7 @@ impl Case {
             (draw(wide, &shape)?, (wide == F32).then(|| draw(BF16, &shape)).transpose()?);
         let mut vectors =
             [draw(F32, &shape[1..])?, draw(F32, &shape[1..])?, draw(F32, &shape[1..])?];
-        let (weight, before) = (weight.as_tensor(), on_host(stream, &dx.select(0, last)?)?);
+        let (weight, before) = (weight.as_tensor(), doubles(stream, &dx.select(0, last)?)?);
         let norm =
             if is_centred { Norm::layer(EPSILON) } else { Norm::rms(EPSILON) }.weight(&weight);
         let [_, saved] = norm.eval_for_training(stream, &x)?;
@@ -129,20 +131,20 @@ impl Case {
             norm.gradients(stream, [&x.as_tensor(), &saved.as_tensor()], &dy.as_tensor(), into)
         })?;
 
-        let statistics = on_host(stream, &saved)?;
+        let statistics = doubles(stream, &saved)?;
         let row = |row: usize| NormRow {
             mean: is_centred.then(|| statistics[2 * row]),
             scale: statistics[2 * row + 1],
         };
         let (weight, upstream) =
-            (on_host(stream, &weight)?, on_host(stream, &dy.select(0, last)?)?);
+            (doubles(stream, &weight)?, doubles(stream, &dy.select(0, last)?)?);
         let weighted: Vec<_> =
             weight.iter().zip(upstream).map(|(weight, dy)| weight * dy).collect();
-        let own = row(last).gradient(&on_host(stream, &x.select(0, last)?)?, &weighted);
+        let own = row(last).gradient(&doubles(stream, &x.select(0, last)?)?, &weighted);
         let sum = |(own, before): (Expected, f64)| own.plus(residual.map_or(0.0, |_| before));
         self.check(stream, &dx.select(0, last)?, own.into_iter().zip(before).map(sum))?;
         let column =
-            on_host(stream, &x.select(1, 0)?)?.into_iter().zip(on_host(stream, &dy.select(1, 0)?)?);
+            doubles(stream, &x.select(1, 0)?)?.into_iter().zip(doubles(stream, &dy.select(1, 0)?)?);
         let total =
             column.enumerate().map(|(number, (x, dy))| row(number).normalised(x) * dy).collect();
         self.check(stream, &vectors[0], [total]).map(|()| graph)
@@ -155,7 +157,7 @@ impl Case {
             softmax_gradient(stream, &y.as_tensor(), &dy.as_tensor(), &mut dx.as_tensor_mut()?)
         })?;
         let (y, dy) =
-            (on_host(stream, &y.select(0, last)?)?, on_host(stream, &dy.select(0, last)?)?);
+            (doubles(stream, &y.select(0, last)?)?, doubles(stream, &dy.select(0, last)?)?);
         self.check(stream, &dx.select(0, last)?, reference::softmax_gradient(false, &y, &dy))
             .map(|()| graph)
     }
@@ -165,7 +167,7 @@ impl Case {
         let on_cpu: Vec<_> = (0..self.height).map(|row| (row * 7919 % self.width) as u32).collect();
         let (labels, last) = (stream.upload_tensor(&on_cpu, &[self.height])?, self.height - 1);
         let smoothing = if self.operation == Operation::Smoothed { 0.1 } else { 0.0 };
-        let before = on_host(stream, &logits.select(0, last)?)?;
+        let before = doubles(stream, &logits.select(0, last)?)?;
         let graph = once_and_captured(stream, || {
             let (mean, loss) =
                 (CrossEntropy::mean().label_smoothing(smoothing), &mut loss.as_tensor_mut()?);
@@ -199,7 +201,7 @@ impl Case {
     ) -> Result<()> {
         let dtype = found.as_tensor().layout().dtype();
         for (place, (found, expected)) in
-            on_host(stream, found)?.into_iter().zip(expected).enumerate()
+            doubles(stream, found)?.into_iter().zip(expected).enumerate()
         {
             assert!(
                 expected.allows(dtype, found),
@@ -216,11 +218,6 @@ type Draw<'a> = &'a mut dyn FnMut(DType, &[usize]) -> Result<TensorBuf>;
 fn once_and_captured(stream: &Stream, mut run: impl FnMut() -> Result<()>) -> Result<Graph> {
     run()?;
     Ok(stream.capture(|| (0..REPEATS).try_for_each(|_| run()))?.0)
-}
-
-fn on_host(stream: &Stream, tensor: &dyn AsTensor) -> Result<Vec<f64>> {
-    let wide = Layout::contiguous(DType::F64, tensor.as_tensor().layout().shape())?;
-    stream.download_tensor(&eval_copy(stream, tensor, wide)?)
 }
 
 /// Such as `residual-f32-768`.

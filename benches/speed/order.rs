@@ -3,6 +3,7 @@
 use std::fmt;
 
 use cutwater::{
+    AsTensor,
     DType::{self, BF16, F32, I64},
     Graph, Layout, Result, Stream, Tensor, TensorBuf,
     kernels::{self, Generator, Sampler, Sort},
@@ -167,8 +168,8 @@ fn replayed(stream: &Stream, mut run: impl FnMut() -> Result<()>) -> Result<Grap
     stream.replay(&graph).map(|()| graph)
 }
 
-pub(crate) fn doubles(stream: &Stream, tensor: &Tensor<'_>) -> Result<Vec<f64>> {
-    let layout = Layout::contiguous(DType::F64, tensor.layout().shape())?;
+pub(crate) fn doubles(stream: &Stream, tensor: &dyn AsTensor) -> Result<Vec<f64>> {
+    let layout = Layout::contiguous(DType::F64, tensor.as_tensor().layout().shape())?;
     stream.download_tensor(&kernels::eval_copy(stream, tensor, layout)?)
 }
 

@@ -3,8 +3,7 @@
 use cutwater_core::{
     DType::{self, *},
     ErrorKind::*,
-    Layout, Result, Stream, TensorBuf, TensorMut,
-    internal::tensor_mut_at,
+    Layout, Result, Stream, TensorBuf,
 };
 use cutwater_kernels::{AdamW, Expr, Generator, Parameter, Sgd, map};
 use cutwater_testing::{
@@ -43,13 +42,7 @@ impl Tensors {
     }
 
     fn lend(&mut self) -> Result<Parameter<'_>> {
-        fn output(sample: &mut Sample) -> Result<TensorMut<'_>> {
-            tensor_mut_at(
-                &mut sample.memory,
-                sample.start / sample.layout.dtype().size(),
-                sample.layout,
-            )
-        }
+        let output = Sample::as_tensor_mut;
         let gradient = self.gradient.as_tensor()?;
         let parameter = match &mut self.state[..] {
             [weight] => Parameter::new(gradient, output(weight)?, []),
