@@ -4,6 +4,7 @@
 pub mod checkpoint;
 pub mod corpus;
 pub mod model;
+pub mod program;
 pub mod ranks;
 pub mod shape;
 pub mod state;

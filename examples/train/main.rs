@@ -1,7 +1,5 @@
 //! Trains a GPT-2 on the bytes of a file: one graph for each step, with no `unsafe`.
 
-mod program;
-
 fn main() -> std::process::ExitCode {
-    program::main()
+    cutwater_gpt2::program::main()
 }

@@ -12,7 +12,8 @@ use cutwater::{
     PlanOptions, Stream,
     kernels::{Generator, Sampler},
 };
-use cutwater_gpt2::{
+
+use crate::{
     Outcome,
     checkpoint::Checkpoint,
     corpus::Corpus,
@@ -80,7 +81,8 @@ fn rate(text: &str) -> Result<f32, &'static str> {
     rate.ok_or("give a number above 0, and at most 1")
 }
 
-pub(crate) fn main() -> ExitCode {
+/// Runs the program with the arguments of this process.
+pub fn main() -> ExitCode {
     run(&Arguments::parse())
         .inspect_err(|error| eprintln!("error: {error}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

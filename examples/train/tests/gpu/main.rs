@@ -1,8 +1,6 @@
 //! The model's gradients, and whole runs of the program.
 
 mod gradients;
-#[path = "../../program.rs"]
-mod program;
 mod runs;
 
 use std::{env, process::ExitCode};
@@ -14,7 +12,7 @@ const AS_PROGRAM: &str = "TRAIN_TEST_AS_PROGRAM";
 
 fn main() -> ExitCode {
     if env::var_os(AS_PROGRAM).is_some() {
-        return program::main();
+        return cutwater_gpt2::program::main();
     }
     let libraries = [Library::CublasLt, Library::Cudnn, Library::Nvrtc].map(Need::Library);
     let one_rank = [&[Need::Gpu], &libraries[..]].concat();
