@@ -4,18 +4,24 @@
 //! A *chain* is the operators and keywords of one statement, with those of the statements and
 //! expressions that enclose it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem};
 
 #[derive(Default)]
 pub(super) struct Chain<'a> {
     length: usize,
     /// The length before the last `;` or `}`, which an `else` takes up again.
     ended: usize,
-    /// The length at each open bracket, and whether a comma in it may be an operator.
-    open: Vec<(usize, bool)>,
+    open: Vec<Bracket>,
     directive: Option<Directive<'a>>,
     macros: HashMap<&'a [u8], Macro>,
     pub(super) longest: usize,
+}
+
+struct Bracket {
+    /// The chain's length where it opened.
+    length: usize,
+    /// In braces, the commas since the last `;`. They are a list's, unless another `;` follows them.
+    commas: Option<usize>,
 }
 
 struct Directive<'a> {
@@ -48,6 +54,8 @@ impl<'a> Chain<'a> {
         match word {
             b"else" => self.length = self.length.max(self.ended),
             b"do" | b"new" | b"delete" | b"sizeof" | b"not" | b"compl" | b"throw" => self.grow(1),
+            b"and" | b"or" | b"xor" | b"bitand" | b"bitor" => self.grow(1),
+            b"not_eq" | b"and_eq" | b"or_eq" | b"xor_eq" => self.grow(1),
             _ => {
                 let Some(&Macro { ends_statement, length }) = self.macros.get(word) else { return };
                 if let Some(directive) = &mut self.directive {
@@ -65,16 +73,29 @@ impl<'a> Chain<'a> {
         match sign {
             b'(' | b'[' | b'{' => {
                 self.grow(1);
-                self.open.push((self.length, sign != b'{'));
+                self.open
+                    .push(Bracket { length: self.length, commas: (sign == b'{').then_some(0) });
             }
             b')' | b']' | b'}' => {
-                self.length = self.open.pop().map_or(self.length, |(before, _)| before);
+                self.length = self.open.pop().map_or(self.length, |bracket| bracket.length);
                 if sign == b'}' {
                     self.end_statement();
                 }
             }
-            b',' if self.open.last().is_some_and(|&(_, is_operator)| is_operator) => self.grow(1),
-            b';' | b',' => self.end_statement(),
+            b',' => match self.open.last_mut() {
+                Some(Bracket { commas: None, .. }) => self.grow(1),
+                Some(Bracket { commas: Some(commas), .. }) => {
+                    *commas += 1;
+                    self.end_statement();
+                }
+                None => self.end_statement(),
+            },
+            b';' => {
+                let commas = self.open.last_mut().and_then(|bracket| bracket.commas.as_mut());
+                let operators = commas.map_or(0, mem::take);
+                self.grow(operators);
+                self.end_statement();
+            }
             b'\n' => self.end_directive(),
             b'!' | b'~' | b'+' | b'-' | b'*' | b'/' | b'%' | b'&' | b'|' | b'^' | b'<' | b'>'
             | b'=' | b'?' | b':' | b'.' => self.grow(1),
@@ -87,7 +108,7 @@ impl<'a> Chain<'a> {
             directive.ends_statement = true;
         }
         self.ended = self.length;
-        self.length = self.open.last().map_or(0, |&(before, _)| before);
+        self.length = self.open.last().map_or(0, |bracket| bracket.length);
     }
 
     /// `name` is empty unless the directive is a `#define`.
@@ -96,7 +117,7 @@ impl<'a> Chain<'a> {
             let interrupted = (self.length, self.open.len());
             self.directive =
                 Some(Directive { name, interrupted, ends_statement: false, uses_macros: false });
-            self.open.push((0, false));
+            self.open.push(Bracket { length: 0, commas: Some(0) });
             self.length = 0;
         }
     }

@@ -301,13 +301,28 @@ mod tests {
     #[test]
     fn a_chain_runs_through_one_statement() {
         let longest = |piece: &str| scan(piece.repeat(1000).as_bytes(), true).longest_chain;
-        for piece in
-            ["!", "(int)", "a ? b : ", "a = ", "if (a) { b; } else ", "sizeof ", "-\n#if 1\n"]
-        {
+        for piece in [
+            "!",
+            "(int)",
+            "a ? b : ",
+            "a = ",
+            "if (a) { b; } else ",
+            "sizeof ",
+            "a xor ",
+            "-\n#if 1\n",
+        ] {
             assert!(longest(piece) >= 1000, "{piece}");
         }
         for piece in ["a = -b;", "-1.0, ", "void f() { a + b; }", "#define A (-1)\n", "\"!!\" "] {
             assert!(longest(piece) < 10, "{piece}");
+        }
+        for (end, is_one_statement) in [("0; }", true), ("0 };", false)] {
+            let text = format!("{{ {} {end}", "a, ".repeat(1000));
+            assert_eq!(
+                scan(text.as_bytes(), true).longest_chain >= 1000,
+                is_one_statement,
+                "{end}"
+            );
         }
         for (first, code, expected) in [("!!", "C C x", 16), ("!!", "", 2), ("!!x;", "C C", 2)] {
             let text = format!("#define A {first}\n#define B A A\n#define C B B\n{code}");

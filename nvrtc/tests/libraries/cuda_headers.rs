@@ -90,8 +90,12 @@ fn random_numbers() -> Outcome {
 /// One program for all, since each compile of these headers takes a second.
 fn cub_and_the_stand_ins_that_rest_on_cuda_std() -> Outcome {
     let source = "#include <cub/cub.cuh>\n#include <array>\n#include <complex>\n#include <tuple>
+        struct Particle { float mass; std::complex<float> spin; };
+        static_assert(sizeof(Particle) == 12 && alignof(std::complex<double>) == 8, \"as on the host\");
         __global__ void sum(int64_t* x, std::complex<float>* z) {
             long* same = x;
+            z[1] *= std::exp(-z[0] / 2.f) + std::polar(1.f, std::arg(*z)) - std::pow(*z, 2);
+            z[2] = *z == 0.f ? std::complex<float>(std::sqrt(std::complex<double>(*z))) : conj(*z);
             __shared__ cub::BlockReduce<long, 128>::TempStorage room;
             auto [low, high] = std::make_tuple(same[threadIdx.x], std::abs(*z));
             *x = cub::BlockReduce<long, 128>(room).Sum(low + high);
