@@ -86,6 +86,16 @@ const QUEUES_WORK: u8 = 5;
 /// A long call is a wait for the GPU or for another rank, which may never end.
 const WAITS_FOR_GPU: u8 = 1;
 
+/// How many seconds an exit waits for a call of `function`, whose name ends with a NUL.
+#[inline]
+pub(crate) const fn patience(library: Library, function: &str) -> u8 {
+    match function.as_bytes() {
+        // These start a GPU and compile PTX.
+        b"cuDevicePrimaryCtxRetain\0" | b"cuModuleLoadDataEx\0" => ENDS_BY_ITSELF,
+        _ => library.spec().patience,
+    }
+}
+
 macro_rules! libraries {
     (
         standard { $($(#[$doc:meta])* $name:ident $row:tt)* }
@@ -389,5 +399,17 @@ impl Spec {
 impl fmt::Display for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.spec().title)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exit_waits_out_the_drivers_compiler_but_not_a_kernel() {
+        let seconds = |function| patience(Library::Driver, function);
+        let functions = ["cuModuleLoadDataEx\0", "cuEventSynchronize\0"];
+        assert_eq!(functions.map(seconds), [ENDS_BY_ITSELF, WAITS_FOR_GPU]);
     }
 }

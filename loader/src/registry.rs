@@ -13,6 +13,7 @@ use std::{
 use crate::{
     Error, ErrorKind, Explanation, Gpu, Library, Version,
     calls::Exports,
+    catalog::ENDS_BY_ITSELF,
     exit::{Call, Purpose},
     host,
     search::{self, Found, Hardware, Session},
@@ -107,7 +108,7 @@ fn first_load(library: Library) -> Result<&'static Loaded, Error> {
         return outcome;
     }
     // Before the lock is taken, because an exit can pause the thread here.
-    let _loading = Call::begin(library, Purpose::Loading)?;
+    let _loading = Call::begin(library, Purpose::Loading, ENDS_BY_ITSELF)?;
     let mut state = state();
     if let Some(outcome) = outcome(&state) {
         return outcome;
@@ -142,7 +143,9 @@ pub fn gpus() -> &'static [Gpu] {
     if let Some(gpus) = GPUS.get() {
         return gpus;
     }
-    let Ok(_starting) = Call::begin(Library::Driver, Purpose::Loading) else { return &[] };
+    let Ok(_starting) = Call::begin(Library::Driver, Purpose::Loading, ENDS_BY_ITSELF) else {
+        return &[];
+    };
     let resolve = |name: &CStr| driver.symbol(name);
     // SAFETY: the driver is NVIDIA's or was vouched for by `supply`, and is never closed.
     GPUS.get_or_init(|| unsafe { Exports::new(&resolve) }.gpus())

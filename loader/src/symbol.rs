@@ -11,6 +11,7 @@ use std::{
 
 use crate::{
     Error, ErrorKind, Library,
+    catalog::patience,
     exit::{Call, PlainCall, Purpose},
     load,
 };
@@ -47,7 +48,7 @@ impl Symbol {
         call: impl FnOnce(NonNull<c_void>) -> R,
     ) -> Result<R, Error> {
         if let Some(address) = NonNull::new(self.address.load(Ordering::Acquire))
-            && let Some(_announced) = PlainCall::try_begin(library)
+            && let Some(_announced) = PlainCall::try_begin(patience(library, name))
         {
             return Ok(call(address));
         }
@@ -59,7 +60,7 @@ impl Symbol {
     fn begin_slowly(&self, library: Library, name: &str) -> Result<(NonNull<c_void>, Call), Error> {
         let is_first = self.address.load(Ordering::Relaxed).is_null();
         let purpose = if is_first { Purpose::FirstCall } else { Purpose::LaterCall };
-        Ok((self.address(library, name)?, Call::begin(library, purpose)?))
+        Ok((self.address(library, name)?, Call::begin(library, purpose, patience(library, name))?))
     }
 
     #[cold]

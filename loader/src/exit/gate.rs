@@ -15,7 +15,7 @@ use std::{
 };
 
 use super::{Purpose, callers::Caller, hooks};
-use crate::{Error, Library, catalog::ENDS_BY_ITSELF};
+use crate::{Error, Library};
 
 /// How long other threads are held back. The process is normally gone by then. If it is not, an
 /// exit handler may be waiting for one of them, or for a lock that it holds.
@@ -41,24 +41,15 @@ fn exit() -> MutexGuard<'static, Exit> {
     EXIT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// How many seconds an exit waits for a call.
-#[inline]
-const fn patience(library: Library, purpose: Purpose) -> u8 {
-    match purpose {
-        Purpose::Loading => ENDS_BY_ITSELF,
-        Purpose::FirstCall | Purpose::LaterCall => library.spec().patience,
-    }
-}
-
 /// The common case of a [`Call`], kept apart because every launch pays for it twice: the function
 /// has been called before, the thread has its record and is in no other call, and nobody is exiting.
 pub(crate) struct PlainCall(&'static Caller);
 
 impl PlainCall {
     #[inline]
-    pub(crate) fn try_begin(library: Library) -> Option<Self> {
+    pub(crate) fn try_begin(patience: u8) -> Option<Self> {
         let caller = Caller::own().filter(|own| own.patience.load(Ordering::Relaxed) == 0)?;
-        if !announce(caller, patience(library, Purpose::LaterCall)) {
+        if !announce(caller, patience) {
             caller.patience.store(0, Ordering::Release);
             return None;
         }
@@ -90,15 +81,16 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// Waits while an exit has paused calls, and fails if it has closed the library.
+    /// Waits while an exit has paused calls, and fails if it has closed the library. A later exit
+    /// waits up to `patience` seconds for this call.
     #[cold]
-    pub(crate) fn begin(library: Library, purpose: Purpose) -> Result<Self, Error> {
+    pub(crate) fn begin(library: Library, purpose: Purpose, patience: u8) -> Result<Self, Error> {
         hooks::install();
         let caller = Caller::own().unwrap_or_else(Caller::claim);
         let outer = caller.patience.load(Ordering::Relaxed);
         let is_borrowed = Caller::own().is_none();
         let mut call = Self { caller, outer, library, is_first: false, is_borrowed };
-        let patience = patience(library, purpose).max(outer);
+        let patience = patience.max(outer);
         // The exit is waiting for the outer call, so an inner one must not wait for the exit.
         if !announce(caller, patience) && outer == 0 {
             caller.patience.store(0, Ordering::Release);

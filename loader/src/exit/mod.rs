@@ -26,11 +26,11 @@ pub(crate) type PlainCall = Call;
 #[cfg(not(target_os = "linux"))]
 impl Call {
     #[inline]
-    pub(crate) fn try_begin(_: crate::Library) -> Option<Self> {
+    pub(crate) fn try_begin(_: u8) -> Option<Self> {
         Some(Self)
     }
 
-    pub(crate) fn begin(_: crate::Library, _: Purpose) -> Result<Self, crate::Error> {
+    pub(crate) fn begin(_: crate::Library, _: Purpose, _: u8) -> Result<Self, crate::Error> {
         Ok(Self)
     }
 }
