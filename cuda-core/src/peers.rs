@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    Device, Result, Stream,
+    Device, Error, Result, Stream,
     driver::{call, call_relaxed, has_status, log_failure},
     error,
     locks::{Mutex, rank},
@@ -21,6 +21,8 @@ struct Peers {
     trial: Mutex<rank::PeerTrial, ()>,
     /// The devices whose memory this context's kernels may use.
     enabled: Mutex<rank::Peers, Vec<Device>>,
+    /// The devices with which copies were still lost after a failed trial had been undone.
+    lossy: Mutex<rank::Peers, Vec<Device>>,
 }
 
 impl Device {
@@ -42,6 +44,8 @@ impl Device {
     ///
     /// Some machines grant the access and then lose the data. So the first call tries a copy each
     /// way and waits for it. If one does not arrive, the access is withdrawn and the call fails.
+    /// If copies are still lost after that, later ones between the two are refused. Call it before
+    /// other threads copy between them.
     #[doc(alias = "cuCtxEnablePeerAccess", alias = "cuMemPoolSetAccess", alias = "P2P")]
     pub fn enable_peer_access(&self, peer: &Device) -> Result<()> {
         if self.has_peer_access(*peer) {
@@ -55,11 +59,17 @@ impl Device {
         }
         let (here, there) = (self.stream()?, peer.stream()?);
         here.require_eager("enabling peer access")?;
-        let Peers { trial, enabled } = self.0.locals.get();
+        let Peers { trial, enabled, lossy } = self.0.locals.get();
         // One trial at a time, or a failed one could withdraw what another has just proved.
         let _trial = trial.lock();
         if !self.has_peer_access(*peer) {
-            grant_and_try(&here, &there)?;
+            if let Err(error) = grant_and_try(&here, &there) {
+                // An earlier grant stays, and a withdrawal may fail or not help.
+                if copies_arrive(&here, &there).is_ok_and(|arrive| !arrive) {
+                    lossy.lock().push(*peer);
+                }
+                return Err(error);
+            }
             enabled.lock().push(*peer);
         }
         Ok(())
@@ -77,6 +87,15 @@ impl Device {
         ))
     }
 
+    /// Refuses a pair of devices between which a trial has shown that copies are lost.
+    pub(crate) fn check_copies_arrive(&self, other: Device) -> Result<()> {
+        let loses = |one: Device, other| one.0.locals.get::<Peers>().lossy.lock().contains(&other);
+        match loses(*self, other) || loses(other, *self) {
+            true => Err(lost_copy(*self, other)),
+            false => Ok(()),
+        }
+    }
+
     fn has_peer_access(&self, peer: Device) -> bool {
         *self == peer || self.0.locals.get::<Peers>().enabled.lock().contains(&peer)
     }
@@ -92,9 +111,9 @@ fn grant_and_try(here: &Stream, there: &Stream) -> Result<()> {
         Err(error) if has_status(&error, CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => true,
         outcome => outcome.map(|()| false)?,
     };
-    let tried = set_access(owner, user, true)
-        .and_then(|()| try_copy(here, there, here))
-        .and_then(|()| try_copy(here, here, there));
+    let tried = set_access(owner, user, true).and_then(|()| {
+        copies_arrive(here, there)?.then_some(()).ok_or_else(|| lost_copy(user, owner))
+    });
     // What was granted before this call stays, since other code may be relying on it.
     if tried.is_err() && !was_open {
         log_failure("closing memory to a peer", set_access(owner, user, false));
@@ -107,22 +126,24 @@ fn grant_and_try(here: &Stream, there: &Stream) -> Result<()> {
     tried
 }
 
-/// Checks that `copier` can copy memory of the device of `from` to that of `to`. On one system a
-/// pool's grant made such copies write nothing: <https://github.com/JuliaGPU/CUDA.jl/pull/3112>.
-fn try_copy(copier: &Stream, from: &Stream, to: &Stream) -> Result<()> {
-    let (mut sent, mut received) = (from.alloc(TRIAL_BYTES)?, to.zeros(TRIAL_BYTES)?);
-    from.fill(&mut sent, 0x5a_u8)?;
-    copier.copy(&sent, &mut received)?;
-    if from.download(&sent)? == to.download(&received)? {
-        return Ok(());
-    }
-    Err(error!(
+/// Whether `here` can copy memory to the device of `there`, and from it. On one system a pool's grant
+/// made such copies write nothing: <https://github.com/JuliaGPU/CUDA.jl/pull/3112>.
+fn copies_arrive(here: &Stream, there: &Stream) -> Result<bool> {
+    let arrives = |from: &Stream, to: &Stream| -> Result<bool> {
+        let (mut sent, mut received) = (from.alloc(TRIAL_BYTES)?, to.zeros(TRIAL_BYTES)?);
+        from.fill(&mut sent, 0x5a_u8)?;
+        here.copy(&sent, &mut received)?;
+        Ok(from.download(&sent)? == to.download(&received)?)
+    };
+    Ok(arrives(there, here)? && arrives(here, there)?)
+}
+
+fn lost_copy(one: Device, other: Device) -> Error {
+    error!(
         Unsupported,
-        "with peer access, a copy from {} to {} did not arrive; do without it, or check the \
-         machine's IOMMU and PCIe ACS settings",
-        from.device(),
-        to.device()
-    ))
+        "with peer access, a copy between {one} and {other} did not arrive; download and upload \
+         instead, or check the machine's IOMMU and PCIe ACS settings"
+    )
 }
 
 /// Opens or closes the pools and the growable buffers of `owner` to the GPU of `user`.

@@ -15,7 +15,7 @@ use std::{
 
 use cutwater_loader::environment;
 
-use crate::sys::CUstream;
+use crate::{sys::CUstream, user_files::private::is_privileged};
 
 const VARIABLE: &str = "NVTX_INJECTION64_PATH";
 const VERSION: u32 = 3;
@@ -49,7 +49,7 @@ impl Profiler {
     fn first_use() -> Option<Self> {
         let mut warning = None;
         let attached = *ATTACHED.get_or_init(|| {
-            let path = environment::read(VARIABLE)?;
+            let path = environment::read(VARIABLE).filter(|_| !is_privileged())?;
             let explain =
                 |fault| warning = Some(format!("{VARIABLE} names {}, {fault}", path.display()));
             Self::attach(&path).map_err(explain).ok()
@@ -63,7 +63,8 @@ impl Profiler {
 
     fn attach(path: &OsStr) -> Result<Self, String> {
         type Initialise = unsafe extern "C" fn(extern "C" fn(u32) -> *const c_void) -> c_int;
-        // SAFETY: whoever sets the variable vouches that it names a profiler's library.
+        // SAFETY: whoever sets the variable vouches that it names a profiler's library, and has all
+        // the rights that this program has.
         let library = unsafe { libloading::Library::new(path) }
             .map_err(|error| format!("which does not open: {error}"))?;
         // The slots will point into it.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::{AsTensor, TensorBuf, TensorMut, check_element};
-use crate::{Layout, Result, Rows, Scalar, Stream, error, order::check_device};
+use crate::{Layout, Result, Rows, Scalar, Stream, error, order::check_device, transfer::host_vec};
 
 impl Stream {
     /// A contiguous tensor of this `shape`, with a copy of the row-major values in `host`.
@@ -23,9 +23,10 @@ impl Stream {
         check_element::<T>(&to.layout)?;
         check_fills(host, &to.layout)?;
         let packing = Packing::of(&to.layout);
-        let (mut bytes, mut reordered): (&[u8], _) = (bytemuck::cast_slice(host), Vec::new());
+        let mut bytes: &[u8] = bytemuck::cast_slice(host);
+        let mut reordered;
         if !packing.is_row_major() {
-            reordered.extend_from_slice(bytes);
+            reordered = host_vec(bytes.len())?;
             for (place, value) in packing.places().zip(bytes.chunks(packing.element_bytes)) {
                 reordered[place].copy_from_slice(value);
             }
@@ -87,12 +88,6 @@ impl Stream {
         host.iter_mut().zip(range).for_each(|(slot, number)| *slot = number);
         self.upload_tensor(&host, &[host.len()])
     }
-}
-
-fn host_vec<T: Scalar>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
-        error!(OutOfMemory, "the host cannot allocate {len} values of {}; copy in parts", T::DTYPE)
-    })
 }
 
 /// The bytes of all elements, counting each repeat. A layout is checked to keep that in an `isize`.

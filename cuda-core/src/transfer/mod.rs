@@ -104,6 +104,7 @@ impl Stream {
         let is_local = [source, destination] == [self.device(); 2];
         if !is_local {
             self.require_eager("a copy between devices")?;
+            source.check_copies_arrive(destination)?;
         }
         let usages = [from.usage(false).on_any_device(), to.usage(true).on_any_device()];
         let (from, to) = (from.as_raw(), to.as_raw());
@@ -126,7 +127,7 @@ impl Stream {
     }
 }
 
-fn host_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn host_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
         error!(
             OutOfMemory,

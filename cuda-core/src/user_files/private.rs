@@ -12,7 +12,7 @@ use std::{
 };
 
 /// Whether the program is setuid or has capabilities, and so must not trust its environment.
-pub(super) fn is_privileged() -> bool {
+pub(crate) fn is_privileged() -> bool {
     #[cfg(target_os = "linux")]
     // SAFETY: any key may be asked for, and the call touches no memory of ours.
     return unsafe { libc::getauxval(libc::AT_SECURE) } != 0;

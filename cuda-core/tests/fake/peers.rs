@@ -96,6 +96,9 @@ fn access_that_loses_copies_is_withdrawn() -> Result<()> {
     assert_eq!(fake.peer_contexts(), []);
     let launched = read_peer(&gpu.stream()?, &kernel(&gpu, "r")?, &buffer);
     assert_refused(launched, InvalidArgument, &["`enable_peer_access`"]);
+    // This fake loses copies even now.
+    let mut own = gpu.stream()?.zeros::<u8>(9)?;
+    assert_refused(there.copy(&buffer, &mut own), Unsupported, &["download and upload"]);
     Ok(())
 }
 
