@@ -29,3 +29,12 @@ pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f32) -> Resul
 pub fn assert_agrees(tolerance: f32, run: impl Fn(&Device) -> Result<Tensor>) -> Result<()> {
     assert_close(&run(&Device::new_cuda(0)?)?, &run(&Device::Cpu)?, tolerance)
 }
+
+#[test]
+fn a_count_that_wraps_is_an_error_on_the_gpu() -> Result<()> {
+    let device = Device::new_cuda(0)?;
+    let zeros = |shape| Tensor::zeros(shape, DType::U8, &device);
+    let error = zeros((1 << 16, 1))?.broadcast_eq(&zeros((1, 1 << 16))?).unwrap_err();
+    assert!(error.to_string().contains("2^32 elements"), "{error}");
+    Ok(())
+}

@@ -18,7 +18,10 @@ pub use crate::{
     event::record_raw,
     handle::Handle,
     layout::dense_like,
-    order::{Escort, InTurn, Launch, Resident, check_device, refuse_inside_submit},
+    order::{
+        Escort, InTurn, Launch, Resident, check_device, recording::expect_undeclared_writes,
+        refuse_inside_submit,
+    },
     peers::allow_peer_access,
     plan_options::Settings,
     tensor::{Region, is_nested, new_output, tensor_at, tensor_mut_at},
@@ -57,6 +60,12 @@ pub fn stream_local<T: Any + Default + Send + Sync>(stream: &Stream) -> Result<&
 /// has ended. Other work is not listed, since that would slow every launch.
 pub fn is_settled(stream: &Stream, memory: &Slice<u8>) -> bool {
     recording::has_not_written(stream, memory.usage(false).resource)
+}
+
+/// Whether another thread could write `memory` between two of this thread's launches, although it is
+/// borrowed: a replay needs no borrow. Nothing comes between the launches of a graph.
+pub fn may_change_between_launches(memory: &Slice<u8>) -> bool {
+    memory.has_other_holders() && Mode::current() != Mode::Capturing
 }
 
 /// Runs `work`, which queues nothing, with the device's context current.

@@ -62,11 +62,12 @@ fn options_reach_the_compiler_and_its_log_comes_back() -> Outcome {
     let options = CompileOptions {
         arch: Some("sm_80"),
         use_fast_math: Some(true),
+        prec_div: Some(false),
         options: vec!["-DDIVISOR=x[1]".into()],
         ..CompileOptions::default()
     };
     let text = compile_ptx_with_opts(source, options)?.to_src();
-    assert!(text.contains(".target sm_80") && text.contains("div.approx"), "{text}");
+    assert!(text.contains(".target sm_80") && text.contains("div.full.f32"), "{text}");
     let Err(CompileError::CompileError { log, .. }) = compile_ptx(source) else {
         return Err("an undefined name compiled".into());
     };

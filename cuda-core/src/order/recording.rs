@@ -61,6 +61,8 @@ pub(crate) struct Recording {
     inherited: Arena<Arc<Temporary>>,
     /// Which those are, since several graphs may bring the same one.
     offered: BTreeSet<*const Temporary>,
+    /// Its work may write what it declares as read.
+    has_undeclared_writes: bool,
     /// Its session was dropped inside `submit`, so it ends when that returns.
     is_abandoned: bool,
     _open: OpenCapture,
@@ -175,6 +177,7 @@ impl Recording {
             own: Arena::default(),
             inherited: Arena::default(),
             offered: BTreeSet::new(),
+            has_undeclared_writes: false,
             is_abandoned: false,
             _open: open,
         })
@@ -341,9 +344,16 @@ pub(crate) fn is_of(stream: &Stream) -> bool {
 /// Whether this thread is capturing `stream`, and none of the work so far writes `resource`.
 pub(crate) fn has_not_written(stream: &Stream, resource: &Arc<Resource>) -> bool {
     let is_unwritten = |recording: &mut Recording, _| {
-        recording.touched.get(&Arc::as_ptr(resource)).is_none_or(|(_, writes)| !writes)
+        let touched = recording.touched.get(&Arc::as_ptr(resource));
+        !recording.has_undeclared_writes && touched.is_none_or(|(_, writes)| !writes)
     };
     Mode::current() == Mode::Capturing && Recording::of(stream, is_unwritten).unwrap_or(false)
+}
+
+/// Says that work in the capture of `stream` may write memory that it declares as read, as candle's
+/// kernels do. No memory then counts as settled in that capture.
+pub fn expect_undeclared_writes(stream: &Stream) -> Result<()> {
+    Recording::of(stream, |recording, _| recording.has_undeclared_writes = true)
 }
 
 pub(crate) fn locals(stream: &Stream) -> Result<&'static Locals> {

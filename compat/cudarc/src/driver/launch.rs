@@ -63,6 +63,13 @@ impl Memory<'_> {
         }
     }
 
+    fn len(&self) -> usize {
+        match self {
+            Self::Constant(memory) | Self::Shared(memory, _) => memory.len(),
+            Self::Exclusive(memory, _) => memory.len(),
+        }
+    }
+
     #[inline]
     fn access(&mut self) -> Access<'_> {
         match self {
@@ -197,7 +204,19 @@ impl<'a> LaunchArgs<'a> {
                 self.arguments.len()
             )));
         }
-        for memory in self.slices.iter().flatten().chain(&self.more_slices) {
+        let slices = || self.slices.iter().flatten().chain(&self.more_slices);
+        // candle counts elements in 32 bits, so for a multiple of 2³² it asks for no blocks.
+        let has_wrapped = config.grid_dim.0 == 0
+            && function.is_candles
+            && slices().all(|memory| memory.len() > 0)
+            && slices().any(|memory| memory.len() >> 32 > 0);
+        if has_wrapped {
+            return Err(DriverError::invalid(format_args!(
+                "candle's kernel `{}` takes fewer than 2^32 elements; split the tensor",
+                function.kernel.name()
+            )));
+        }
+        for memory in slices() {
             memory.prepare(stream)?;
         }
         let start = timing.map(|flags| stream.record_event(Some(flags))).transpose()?;

@@ -26,7 +26,8 @@ pub struct CompileOptions {
     pub fmad: Option<bool>,
     /// Further options, one in each string.
     pub options: Vec<String>,
-    /// Whether the quick, less accurate functions are used.
+    /// As in cudarc, it leaves the functions accurate. For the quick ones, put `--use_fast_math`
+    /// among the `options`.
     pub use_fast_math: Option<bool>,
     /// The most registers that a thread may use.
     pub maxrregcount: Option<usize>,
@@ -112,7 +113,6 @@ impl CompileOptions {
             switch("prec-sqrt", self.prec_sqrt),
             switch("prec-div", self.prec_div),
             switch("fmad", self.fmad),
-            (self.use_fast_math == Some(true)).then(|| "--use_fast_math".into()),
             self.maxrregcount.map(|count| format!("--maxrregcount={count}")),
             self.arch.map(|arch| format!("--gpu-architecture={arch}")),
         ];

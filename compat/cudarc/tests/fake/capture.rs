@@ -27,6 +27,19 @@ fn a_graph_keeps_its_memory_and_its_code() -> Result {
 }
 
 #[test]
+fn no_kernel_may_read_early_what_candle_wrote_through_a_shared_borrow() -> Result {
+    let (_fake, stream) = open()?;
+    let (cache, writer) = (stream.alloc_zeros::<u8>(64)?, kernel(&stream, "w")?);
+    capture(&stream, || {
+        touch(&stream, &writer, &cache)?;
+        let view = stream.cutwater_view(&cache)?;
+        assert!(!cutwater_core::internal::is_settled(stream.as_cutwater(), &view));
+        Ok(())
+    })?;
+    Ok(())
+}
+
+#[test]
 fn the_handle_and_the_status_follow_the_capturing_thread() -> Result {
     let (_fake, stream) = open()?;
     let seen = || (stream.cu_stream().addr(), stream.capture_status().unwrap());
