@@ -1,6 +1,8 @@
 //! What the kernels need to know of tensors, and temporary ones.
 
-use cutwater_core::{DType, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error};
+use cutwater_core::{
+    AsTensor, DType, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error, internal,
+};
 
 use crate::copy;
 
@@ -32,6 +34,21 @@ pub(crate) fn rearranged(
     let mut temporary = TensorBuf::alloc(stream, layout)?;
     copy(stream, tensor, &mut temporary.as_tensor_mut()?)?;
     Ok(temporary)
+}
+
+/// A contiguous copy.
+pub(crate) fn copy_of(stream: &Stream, tensor: &Tensor<'_>) -> Result<TensorBuf> {
+    rearranged(stream, tensor, contiguous(tensor.layout())?)
+}
+
+/// Has `write` fill a new, contiguous tensor with the type and shape of `input`.
+pub(crate) fn eval_like(
+    stream: &Stream,
+    input: &dyn AsTensor,
+    write: impl FnOnce(&Tensor<'_>, &mut TensorMut<'_>) -> Result<()>,
+) -> Result<TensorBuf> {
+    let input = input.as_tensor();
+    internal::new_output(stream, contiguous(input.layout())?, |output| write(&input, output))
 }
 
 /// All that the choice of a kernel may know of a tensor.
@@ -88,7 +105,7 @@ pub(crate) fn contiguous(like: &Layout) -> Result<Layout> {
 
 /// Whether the elements fill their memory, with no gaps and no repeats.
 pub fn is_dense(layout: &Layout) -> bool {
-    layout.extent() == count(layout) && cutwater_core::internal::is_nested(layout)
+    layout.extent() == count(layout) && internal::is_nested(layout)
 }
 
 /// The axes of more than one element, in the order of their strides.

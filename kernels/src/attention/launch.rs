@@ -19,6 +19,9 @@ use crate::{
     walk::PACK_BYTES,
 };
 
+/// The most pairs of a query and a key. Strides of 0 can describe far more, which would run for days.
+const MOST_SCORES: usize = 1 << 52;
+
 /// The keys, and then the values.
 pub(super) enum Cache<'a, 'b> {
     Read([&'a Tensor<'a>; 2]),
@@ -123,6 +126,14 @@ impl CachedAttention<'_> {
             return Err(error!(
                 Unsupported,
                 "the keys and the values have the widths {widths:?}; give each one from 1 to {MOST_WIDTH}"
+            ));
+        }
+        let scores = [outer, heads, tokens, self.window.map_or(capacity, |own| own.min(capacity))];
+        if scores.into_iter().fold(1, usize::saturating_mul) > MOST_SCORES {
+            return Err(error!(
+                Unsupported,
+                "the batch, heads, tokens and keys are {scores:?}, and attention takes up to 2^52 \
+                 scores; split the work"
             ));
         }
         check_dtype("the output", output, queries.dtype())?;

@@ -11,7 +11,7 @@ use kernel::{CrossEntropyKernel, ROLES};
 
 use crate::{
     Expr, Reduction,
-    lines::is_integer,
+    lines::check_integer,
     map_reduce, reduce,
     rows::{
         operands::{Operand, row_len, with_dense_rows},
@@ -177,12 +177,7 @@ impl<'a> CrossEntropy<'a> {
             ));
         }
         check_shape("the labels' tensor", labels, &logits.shape()[..logits.shape().len() - 1])?;
-        if !is_integer(labels.dtype()) {
-            return Err(error!(
-                Unsupported,
-                "the labels are {labels}, but must be integers; `copy` converts"
-            ));
-        }
+        check_integer("the labels' tensor", labels)?;
         check_float("the loss", loss)?;
         if self.reduction.is_none() {
             check_shape("the loss", loss, labels.shape())?;

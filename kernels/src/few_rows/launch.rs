@@ -14,7 +14,7 @@ use super::{
 use crate::{
     hardware::Hardware,
     packed::STEP,
-    tensor::{contiguous, rearranged},
+    tensor::{contiguous, copy_of},
     variant::{Variant, grid, words},
     walk::PACK_BYTES,
 };
@@ -47,7 +47,7 @@ impl FewRows<'_> {
         let plan = problem.plan(sizes, &stream.device(), hardware);
         let readable = |tensor: Option<&Tensor<'_>>| {
             let awkward = tensor.filter(|own| !is_aligned(own) || !has_aligned_rows(own.layout()));
-            awkward.map(|own| rearranged(stream, own, contiguous(own.layout())?)).transpose()
+            awkward.map(|own| copy_of(stream, own)).transpose()
         };
         let (gains, epsilon) = self.norm.unzip();
         let copies = [readable(Some(self.input))?, readable(gains)?];

@@ -6,7 +6,7 @@ use cutwater_core::{
 };
 
 use super::{launch, plan::Indexed, shapes};
-use crate::tensor::{Placed, check_dtype, contiguous, rearranged};
+use crate::tensor::{Placed, check_dtype, copy_of};
 
 /// Queues the reverse of [`take_along_axis`](crate::take_along_axis). Along axis 1 of three it is
 /// `target[i, indices[i, j, k], k] = source[i, j, k]`. The target's other elements stay.
@@ -85,10 +85,6 @@ pub fn eval_index_copy(
     let mut result = copy_of(stream, &target.as_tensor())?;
     index_copy(stream, &source, axis, &indices, &mut result.as_tensor_mut()?)?;
     Ok(result)
-}
-
-fn copy_of(stream: &Stream, target: &Tensor<'_>) -> Result<TensorBuf> {
-    rearranged(stream, target, contiguous(target.layout())?)
 }
 
 /// The source, broadcast to `shape`.

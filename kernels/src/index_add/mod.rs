@@ -12,7 +12,7 @@ use cutwater_core::{
 use crate::{
     gather::shapes::{broadcast_source, of_slices},
     lines::{check_holds_sums, is_integer},
-    tensor::{contiguous, count, rearranged},
+    tensor::{copy_of, count},
 };
 
 /// The sort gives their positions as u32.
@@ -103,8 +103,7 @@ impl IndexAdd {
         indices: &dyn AsTensor,
         target: &dyn AsTensor,
     ) -> Result<TensorBuf> {
-        let target = target.as_tensor();
-        let mut result = rearranged(stream, &target, contiguous(target.layout())?)?;
+        let mut result = copy_of(stream, &target.as_tensor())?;
         self.run(stream, &source.as_tensor(), &indices.as_tensor(), &mut result.as_tensor_mut()?)?;
         Ok(result)
     }

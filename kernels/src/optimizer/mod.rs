@@ -162,8 +162,8 @@ macro_rules! optimizers {
             /// The learning `rate` is one f32.
             ///
             /// `norm`, one f32, gets the gradients' norm after their scales and before clipping. It stops
-            /// at `f32::MAX`, so it is finite exactly when they all are. A skipped step writes nothing
-            /// else.
+            /// at `f32::MAX`, so it is finite exactly when they all are, once rounded to f32. A skipped
+            /// step writes nothing else.
             #[doc(alias = "step")]
             pub fn run(
                 &self,

@@ -7,7 +7,7 @@ use cutwater_core::{
 
 use super::{THREADS, draw::Draw, is_row_major};
 use crate::{
-    tensor::{Placed, check_float, check_shape, contiguous, count, rearranged, write_through},
+    tensor::{Placed, check_float, check_shape, copy_of, count, eval_like, write_through},
     variant::{Files, Variant, files, grid},
     walk::{PACK_BYTES, alignment},
 };
@@ -61,9 +61,7 @@ impl<'a> Dropout<'a> {
 
     /// [`run`](Self::run) into a new, contiguous tensor of the input's type.
     pub fn eval(&self, stream: &Stream, input: &dyn AsTensor, draw: &Draw) -> Result<TensorBuf> {
-        let input = input.as_tensor();
-        let layout = contiguous(input.layout())?;
-        internal::new_output(stream, layout, |output| self.run(stream, &input, draw, output))
+        eval_like(stream, input, |input, output| self.run(stream, input, draw, output))
     }
 
     /// [`run`](Self::run) that replaces its input. Without a residual, it also turns the output's gradient
@@ -103,9 +101,7 @@ impl<'a> Dropout<'a> {
         output_gradient: &dyn AsTensor,
         draw: &Draw,
     ) -> Result<TensorBuf> {
-        let from = output_gradient.as_tensor();
-        let layout = contiguous(from.layout())?;
-        internal::new_output(stream, layout, |to| self.input_gradient(stream, &from, draw, to))
+        eval_like(stream, output_gradient, |from, to| self.input_gradient(stream, from, draw, to))
     }
 
     /// With no `input`, the output's own elements are read. `roles` name the two in errors.
@@ -124,9 +120,7 @@ impl<'a> Dropout<'a> {
         }
         let stand_in = |tensor: Option<&Tensor<'_>>| {
             let scattered = tensor.filter(|tensor| !is_row_major(&tensor.placement()));
-            scattered
-                .map(|tensor| rearranged(stream, tensor, contiguous(tensor.layout())?))
-                .transpose()
+            scattered.map(|tensor| copy_of(stream, tensor)).transpose()
         };
         let copies = [stand_in(input.or(Some(&output.as_tensor())))?, stand_in(self.residual)?];
         let [input_copy, residual_copy] =

@@ -9,7 +9,6 @@ pub(crate) mod samples;
 mod softmax;
 mod softmax_gradient;
 
-use cutwater_core::{AsTensor, Result, Stream, Tensor, TensorBuf, TensorMut, internal};
 pub(crate) use launch::{Statistic, check_statistics};
 pub use norm::Norm;
 pub use softmax::{
@@ -18,15 +17,3 @@ pub use softmax::{
 pub use softmax_gradient::{
     eval_log_softmax_gradient, eval_softmax_gradient, log_softmax_gradient, softmax_gradient,
 };
-
-use crate::tensor::contiguous;
-
-/// Has `write` fill a new, contiguous tensor with the type and shape of `input`.
-fn eval_like(
-    stream: &Stream,
-    input: &dyn AsTensor,
-    write: impl FnOnce(&Tensor<'_>, &mut TensorMut<'_>) -> Result<()>,
-) -> Result<TensorBuf> {
-    let input = input.as_tensor();
-    internal::new_output(stream, contiguous(input.layout())?, |output| write(&input, output))
-}

@@ -3,11 +3,10 @@
 use cutwater_core::{AsTensor, Result, Stream, Tensor, TensorBuf, TensorMut};
 
 use super::{
-    eval_like,
     launch::{Extras, RowOperation, Statistic, statistics_of},
     operands::Operand,
 };
-use crate::tensor::contiguous;
+use crate::tensor::{contiguous, eval_like};
 
 /// LayerNorm or RMSNorm along the last axis. Each tensor is f32, f16 or bf16.
 ///

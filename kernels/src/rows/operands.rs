@@ -7,7 +7,7 @@ use cutwater_core::{
 
 use crate::{
     copy,
-    tensor::{Placed, Placement, check_float, contiguous, rearranged},
+    tensor::{Placed, Placement, check_float, contiguous, copy_of},
     walk::{Index, Walk, alignment},
 };
 
@@ -72,8 +72,8 @@ impl<'a> Operand<'a> {
             return Ok(None);
         };
         match self {
-            Self::Read(tensor) => rearranged(stream, tensor, contiguous(layout)?),
-            Self::Updated(tensor) => rearranged(stream, &tensor.as_tensor(), contiguous(layout)?),
+            Self::Read(tensor) => copy_of(stream, tensor),
+            Self::Updated(tensor) => copy_of(stream, &tensor.as_tensor()),
             Self::Absent | Self::Written(_) => TensorBuf::alloc(stream, contiguous(layout)?),
         }
         .map(Some)

@@ -2,10 +2,8 @@
 
 use cutwater_core::{AsTensor, Result, Stream, Tensor, TensorBuf, TensorMut};
 
-use super::{
-    eval_like,
-    launch::{Extras, RowOperation, Statistic},
-};
+use super::launch::{Extras, RowOperation, Statistic};
+use crate::tensor::eval_like;
 
 /// Queues the softmax along the last axis, between tensors of one shape and of f32, f16 or bf16.
 ///

@@ -4,12 +4,11 @@
 use cutwater_core::{AsTensor, Result, Stream, Tensor, TensorBuf, TensorMut, internal};
 
 use super::{
-    eval_like,
     operands::{Operand, Problem, Role, Roles, row_len, with_dense_rows},
     plan::{self, Needs, Passes, Plan, Room},
 };
 use crate::{
-    tensor::{check_float, check_shape},
+    tensor::{check_float, check_shape, eval_like},
     variant::{Files, Variant, files},
 };
 

@@ -28,6 +28,11 @@ impl Types {
         let count = if position_bytes <= 4 { DType::U32 } else { DType::U64 };
         Self { element, position: bits_of(position), count, item_bytes, rank }
     }
+
+    /// For each thread. A block's items must fit the 48 KiB of shared memory that every GPU has.
+    pub(super) fn most_items(&self) -> usize {
+        if self.item_bytes == 16 { 8 } else { 16 }
+    }
 }
 
 /// Where a pass gets its items.

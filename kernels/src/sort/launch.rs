@@ -1,16 +1,19 @@
 //! Queues the passes of a sort, and hands each the scratch memory of the one before.
 #![allow(unsafe_code)]
 
-use cutwater_core::{Buffer, ByValue, Layout, Result, Stream, Tensor, TensorBuf, TensorMut};
+use cutwater_core::{
+    Buffer, ByValue, Layout, Result, Stream, Tensor, TensorBuf, TensorMut,
+    internal::may_change_between_launches,
+};
 
 use super::{
     kernel::{Step, Types},
-    plan::{DIGITS, Pass, Problem},
+    plan::{DIGITS, Pass, Problem, is_by_radix},
 };
 use crate::{
     cumsum,
     lines::{Lines, other_axes},
-    tensor::Placed,
+    tensor::{Placed, copy_of},
     variant::Variant,
     walk::Index,
 };
@@ -24,6 +27,13 @@ pub(super) fn run(
     mut values: Option<&mut TensorMut<'_>>,
     positions: &mut TensorMut<'_>,
 ) -> Result<()> {
+    let [input_len, keep] = [input.layout(), positions.layout()].map(|own| own.shape()[axis]);
+    let needs_snapshot = is_by_radix(input.layout().dtype(), input_len, keep)
+        && may_change_between_launches(input.memory());
+    let snapshot = needs_snapshot.then(|| copy_of(stream, input)).transpose()?;
+    let snapshot = snapshot.as_ref().map(TensorBuf::as_tensor);
+    let input = snapshot.as_ref().unwrap_or(input);
+
     let others = other_axes(positions.layout(), axis);
     let tensors = [
         values.as_deref().unwrap_or(positions).placement(),
@@ -31,7 +41,7 @@ pub(super) fn run(
         input.placement(),
     ];
     let all = tensors.map(|tensor| Lines::new(&tensor, axis, &others));
-    let (lines, keep, input_len) = (all[0].starts.count(), all[0].len, all[2].len);
+    let lines = all[0].starts.count();
     let rank = all.iter().map(|lines| lines.starts.rank()).fold(1, usize::max);
     let types = Types::new(input.layout().dtype(), positions.layout().dtype(), input_len, rank);
     let problem = Problem { types, lines, len: input_len, keep };
@@ -80,7 +90,8 @@ pub(super) fn run(
         // last to the outputs, which have that length. Groups are read up to `input_len`. The input is
         // also read at the positions of the results, which are never padding, since at least `keep` real
         // items compete. A merge's bounds rest on sorted runs, and a distribution's on counts of the same
-        // items. Both hold whatever the elements are, and nothing else can write the scratch.
+        // items. Both hold whatever the elements are: nothing else can write the scratch, nor an input
+        // that is counted and then distributed.
         unsafe { stream.launch(kernel.kernel(&stream.device())?, grid, arguments) }?;
         if let (Step::CountDigits, Some(counted)) = (kernel.step, &counts) {
             let mut sums = new_counts()?;

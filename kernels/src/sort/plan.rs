@@ -4,7 +4,7 @@
 //! For a top-k, each run keeps only its first `k` items. A small `k` is found twice among far fewer
 //! items: the leaders of the line's groups, and then the elements of the best `k` groups.
 
-use cutwater_core::Grid;
+use cutwater_core::{DType, Grid};
 
 use super::kernel::{SortKernel, Source, Step, THREADS, Types};
 use crate::variant::grid;
@@ -42,6 +42,13 @@ pub(super) struct Problem {
     pub(super) keep: usize,
 }
 
+/// Whether the first `keep` of `len` elements are found by a radix sort, which reads its input twice.
+pub(super) fn is_by_radix(element: DType, len: usize, keep: usize) -> bool {
+    let tile = THREADS * Types::new(element, DType::I64, len, 1).most_items();
+    let merges = len.div_ceil(tile).next_power_of_two().ilog2();
+    4 * keep > len && merges >= RADIX_FROM[element.size().ilog2() as usize]
+}
+
 impl Problem {
     /// The logarithm of a group's size, or 0 for no groups. The best size gives as many leaders as
     /// the kept ones' groups have elements.
@@ -56,15 +63,9 @@ impl Problem {
         self.lines * len <= FEW_IN_ALL
     }
 
-    /// For each thread. A block's items must fit the 48 KiB of shared memory that every GPU has.
-    fn most_items(&self) -> usize {
-        if self.types.item_bytes == 16 { 8 } else { 16 }
-    }
-
     pub(super) fn passes(&self) -> Vec<Pass> {
         let (Self { types, lines, len, keep }, bits) = (*self, self.group_bits());
-        let merges = len.div_ceil(THREADS * self.most_items()).next_power_of_two().ilog2();
-        if 4 * keep > len && merges >= RADIX_FROM[types.element.size().ilog2() as usize] {
+        if is_by_radix(types.element, len, keep) {
             return self.radix_sort();
         } else if bits == 0 {
             return self.sorting(Source::Input, len, true);
@@ -95,7 +96,7 @@ impl Problem {
 
     /// Two passes for each byte of the keys, from the lowest.
     fn radix_sort(&self) -> Vec<Pass> {
-        let (Self { types, lines, len, keep }, items) = (*self, self.most_items());
+        let (Self { types, lines, len, keep }, items) = (*self, self.types.most_items());
         let (chunk, rounds) = (THREADS * items, types.element.size());
         let pass = |round: usize, step| {
             let source = if round == 0 { Source::Input } else { Source::Scratch };
@@ -117,7 +118,7 @@ impl Problem {
     /// The passes that leave the first `keep` of `len` items in order.
     fn sorting(&self, mut source: Source, mut len: usize, is_last: bool) -> Vec<Pass> {
         let Self { types, lines, keep, .. } = *self;
-        let most_items = self.most_items();
+        let most_items = types.most_items();
         let mut passes = Vec::<Pass>::new();
         loop {
             // Short runs are joined sooner by sorting a tile of them again.

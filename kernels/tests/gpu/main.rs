@@ -143,6 +143,7 @@ fn main() -> ExitCode {
         sorts::the_top_k_are_the_start_of_the_sort,
         sorts::the_top_k_may_lie_together,
         sorts::a_replay_sorts_anew_and_keeps_every_bit,
+        sorts::another_threads_replays_leave_a_permutation,
         sorts::what_does_not_fit_is_refused,
         sampling::any_vocabulary_follows_the_rule,
         sampling::ties_and_special_values_follow_the_rule,

@@ -1,7 +1,9 @@
 //! Sorts and top-k.
 
-use cutwater_core::{DType, DType::*, ErrorKind::*, Layout};
-use cutwater_kernels::Sort;
+use std::thread;
+
+use cutwater_core::{DType, DType::*, ErrorKind::*, Layout, Result};
+use cutwater_kernels::{Expr, Sort, map};
 use cutwater_testing::{
     Outcome, assert_refused,
     reference::argsort,
@@ -140,6 +142,34 @@ pub(crate) fn a_replay_sorts_anew_and_keeps_every_bit() -> Outcome {
     let sorted = stream.download_tensor::<f32>(&values)?.into_iter().map(f32::to_bits);
     assert_eq!(sorted.collect::<Vec<_>>(), [4, 1, 3, 0, 2].map(|from| bits[from]));
     Ok(())
+}
+
+/// A radix sort counts its input in one launch and moves it in the next, and a replay needs no borrow.
+pub(crate) fn another_threads_replays_leave_a_permutation() -> Outcome {
+    const LEN: usize = 1 << 16;
+    let stream = Cases::new(0)?.stream;
+    let mut input = stream.upload_tensor(&vec![1f32; LEN], &[LEN])?;
+    let (flip, ()) = stream.capture(|| {
+        // The two values differ in their lowest byte.
+        let other = Expr::<f32>::from(2.0 + 2.0 * f32::EPSILON) - Expr::previous();
+        map(&stream, other, &mut input.as_tensor_mut()?)
+    })?;
+    let sorts = || -> Result<()> {
+        for _ in 0..50 {
+            let [_, positions] = Sort::ascending(0).eval(&stream, &input)?;
+            // All elements are equal at any moment, and the sort is stable.
+            assert!(stream.download_tensor::<i64>(&positions)?.into_iter().eq(0..LEN as i64));
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let sorter = scope.spawn(sorts);
+        while !sorter.is_finished() {
+            stream.replay(&flip)?;
+            stream.synchronize()?;
+        }
+        Ok(sorter.join().unwrap()?)
+    })
 }
 
 pub(crate) fn what_does_not_fit_is_refused() -> Outcome {

@@ -249,5 +249,10 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
         InvalidArgument,
         &["[2, 3, 1, 8]"],
     );
+    let one = of(F16, &[1])?;
+    let endless = one.broadcast(&[1, 1, 1 << 27, 1])?;
+    let outcome =
+        CachedAttention::without_cache().eval(&cases.stream, [&endless; 3].map(|it| it as _));
+    assert_refused(outcome, Unsupported, &["2^52"]);
     Ok(())
 }
