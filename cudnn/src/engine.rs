@@ -11,7 +11,7 @@ use std::{
 };
 
 use cutwater_core::{
-    Access, Device, Result, Stream, error,
+    Access, Buffer, Device, Result, Stream, error,
     internal::{self, Resident, lock},
 };
 use cutwater_planning::{Search, blame_full_gpu};
@@ -243,8 +243,11 @@ fn with_note(graph: &Arc<Descriptor>, note: Note) -> Result<Vec<Arc<Descriptor>>
     Ok((0..count).filter_map(|number| configure(number).ok().flatten()).collect())
 }
 
+/// [`Stream::alloc`] or [`Stream::zeros`], for a number of bytes.
+pub(crate) type NewMemory = fn(&Stream, usize) -> Result<Buffer<u8>>;
+
 impl Engine {
-    /// `given` is the value of any [`Number::Given`].
+    /// `given` is the value of any [`Number::Given`]. `new_memory` makes the workspace.
     ///
     /// # Safety
     ///
@@ -255,9 +258,10 @@ impl Engine {
         stream: &Stream,
         tensors: impl IntoIterator<Item = (usize, Access<'a>)>,
         given: f32,
+        new_memory: NewMemory,
     ) -> Result<()> {
         let handles = Handles::for_work_on(stream)?;
-        let mut workspace = stream.alloc::<u8>(self.workspace_bytes)?;
+        let mut workspace = new_memory(stream, self.workspace_bytes)?;
         let pointer = |address| ptr::without_provenance_mut::<c_void>(address as usize);
         let workspace_pointer = pointer(workspace.as_raw());
         let (mut ids, mut accesses): (Vec<_>, Vec<Access<'_>>) =

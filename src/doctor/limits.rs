@@ -1,5 +1,5 @@
-//! What a library that loads may still be too old for. The crate that has each operation enforces
-//! its limit; this table only reports it.
+//! What a library that loads may still be too old for. This table only reports the limits. The crate
+//! that has each operation refuses it or works around them, but still tries a cuDNN before 8.9.
 
 use std::ops::Range;
 
@@ -40,7 +40,7 @@ const LIMITS: &[Limit] = &[
         80..NEWEST,
         "attention's gradient at full speed for any key length",
     ),
-    limit(Library::Cudnn, [9, 18, 1], 100..120, "attention's repeatable gradient at full speed"),
+    limit(Library::Cudnn, [9, 18, 1], 100..120, "attention's repeatable gradient through cuDNN"),
     limit(Library::Nccl, [2, 19, 0], 0..NEWEST, "a `Communicator`"),
 ];
 

@@ -22,7 +22,7 @@ use super::{
     seeds, unplanned,
 };
 use crate::{
-    engine::{Engine, EngineList, EngineQuery, EngineSource},
+    engine::{Engine, EngineList, EngineQuery, EngineSource, NewMemory},
     sys::cudnnBackendNumericalNote_t as Note,
 };
 
@@ -198,7 +198,11 @@ unsafe fn on_cudnn(
         .map(|(staging, input)| staging.read(stream, input));
     let stand_ins =
         written.iter().zip(&*outputs).map(|(staging, output)| staging.stand_in(stream, output));
-    let scratch = scratch.iter().map(|&len| stream.alloc::<f32>(len));
+    // Where packed sequences leave gaps, Hopper's gradients read scratch memory that nothing has
+    // written: https://github.com/NVIDIA/TransformerEngine/issues/2186
+    let reads_unwritten = problem.packing.is_some() && problem.operation.pass == Pass::Gradients;
+    let new_memory: NewMemory = if reads_unwritten { Stream::zeros } else { Stream::alloc };
+    let scratch = scratch.iter().map(|&len| new_memory(stream, len * size_of::<f32>()));
     let (staged, mut stand_ins, mut scratch) = (
         staged.collect::<Result<Vec<_>>>()?,
         stand_ins.collect::<Result<Vec<_>>>()?,
@@ -240,7 +244,7 @@ unsafe fn on_cudnn(
     // SAFETY: these are the graph's tensors in the order of their places. The stagings have
     // checked their memory, and the caller vouches that those which are direct are still aligned.
     // Packed sequences have been bounded, so each lies within the tokens of every tensor.
-    unsafe { engine.run(stream, accesses.enumerate().chain(others), scale) }?;
+    unsafe { engine.run(stream, accesses.enumerate().chain(others), scale, new_memory) }?;
     let results = written.iter().zip(&stand_ins).zip(outputs.iter_mut());
     results.into_iter().try_for_each(|((staging, stand_in), output)| {
         staging.deliver(stream, stand_in.as_deref(), output)

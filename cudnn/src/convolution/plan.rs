@@ -231,7 +231,7 @@ unsafe fn on_cudnn(
     let read = staged.iter().map(|(place, memory)| (*place, memory.read()));
     // SAFETY: the graph was made from these stagings, which have checked their memory, and the
     // caller vouches that those which are direct are still aligned.
-    unsafe { engine.run(stream, read.chain([(written, target.write())]), 0.0) }?;
+    unsafe { engine.run(stream, read.chain([(written, target.write())]), 0.0, Stream::alloc) }?;
 
     if route.fusion.is_some() {
         return sums.deliver(stream, stand_in.as_deref(), output);

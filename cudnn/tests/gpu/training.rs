@@ -4,7 +4,7 @@ use cutwater_core::{
     DType, DType::*, ErrorKind::*, Layout, PlanOptions, Result, Stream, TensorBuf, bf16,
 };
 use cutwater_cudnn::Attention;
-use cutwater_kernels::{Expr, Generator, Reduction, eval_map_reduce};
+use cutwater_kernels::{Expr, Generator, Reduction, copy, eval_copy, eval_map_reduce, map};
 use cutwater_testing::{
     HostTensor, Outcome, assert_refused, indices, observe_dropout,
     reference::{self, AttentionResults},
@@ -227,7 +227,7 @@ pub(crate) fn packed_sequences_agree_for_any_starts<const CASE: usize>() -> Outc
     const LONGEST: usize = 150;
     let (dtype, [heads, key_heads, width], [is_causal, drops, repeats]) = PACKED[CASE];
     let mut cases = Cases::new(5)?;
-    let layer = Layer::new(&mut cases, dtype, [1, heads, key_heads, 300, width], is_causal)?;
+    let mut layer = Layer::new(&mut cases, dtype, [1, heads, key_heads, 300, width], is_causal)?;
     let (stream, options) = (&cases.stream, PlanOptions::new().repeatable(repeats));
     let mut starts = TensorBuf::alloc(stream, Layout::contiguous(I64, &[6])?)?;
     let draw = Generator::new(stream, 5)?.next_draw(stream)?;
@@ -242,6 +242,14 @@ pub(crate) fn packed_sequences_agree_for_any_starts<const CASE: usize>() -> Outc
         [-5, 40, 20, 90, i64::MAX, 3],
         [0; 6],
     ] {
+        // A step that has overflowed leaves NaN throughout the graph's scratch memory.
+        let finite = eval_copy(stream, &layer.projection.as_tensor()?, layer.projection.layout)?;
+        map(stream, Expr::<f32>::from(f32::NAN), tensor!(mut layer.projection))?;
+        stream
+            .upload_tensor_into(&[0i64, 150, 300, 300, 300, 300], &mut starts.as_tensor_mut()?)?;
+        stream.replay(&graph)?;
+        copy(stream, &finite.as_tensor(), tensor!(mut layer.projection))?;
+
         stream.upload_tensor_into(&numbers, &mut starts.as_tensor_mut()?)?;
         stream.replay(&graph)?;
         let mask = drops.then(|| layer.mask(stream, plain.packed(&starts.as_tensor(), LONGEST)));
