@@ -8,7 +8,7 @@ use cutwater_core::{
 };
 use cutwater_kernels::{
     Weights, copy, eval_copy,
-    internal::{Addend, FewRows, check_dtype, check_float, check_shape},
+    internal::{Addend, FewRows, MOST_ELEMENTS, check_dtype, check_float, check_shape},
 };
 
 /// `output = input × weightsᵀ + bias + residual`, for weights that are a tensor or
@@ -17,7 +17,7 @@ use cutwater_kernels::{
 /// ```no_run
 /// # use {cutwater_core::*, cutwater_cublas::Linear, cutwater_kernels::PackedWeights};
 /// # fn f(stream: &Stream, mut x: TensorBuf, gains: Tensor, [gate, up, down]: [PackedWeights; 3]) -> Result<()> {
-/// // The MLP of a Llama layer, in two launches.
+/// // The MLP of a Llama layer, which for up to 4 rows is two launches.
 /// let gated = Linear::new().rms_norm(&gains, 1e-5).gate(&gate, Activation::Silu);
 /// let hidden = gated.eval(stream, &x, &up)?;
 /// Linear::new().accumulate().run(stream, &hidden.as_tensor(), &down, &mut x.as_tensor_mut()?)
@@ -66,7 +66,8 @@ impl<'a> Linear<'a> {
     }
 
     /// Multiplies the product and its bias by `activation(input × gateᵀ)`. The gate has the weights'
-    /// shape, and is fastest if it is of their kind too.
+    /// shape, and is fastest if it is of their kind too. Where the layer runs in steps, an output of the
+    /// input's type has both products rounded to that type first, which in f16 can overflow.
     pub fn gate(self, gate: impl Into<Weights<'a>>, activation: Activation) -> Self {
         Self { gate: Some((gate.into(), activation)), ..self }
     }
@@ -138,6 +139,12 @@ impl<'a> Linear<'a> {
         check_float("the output", output)?;
         check_shape("the output", output, &output_shape(input, weights)?)?;
         let shape @ [outputs, inputs] = shape_of(weights)?;
+        if outputs.saturating_mul(inputs) > MOST_ELEMENTS {
+            return Err(error!(
+                Unsupported,
+                "the weights have the shape {shape:?}, and a layer takes up to 2^40; split it"
+            ));
+        }
         let gate = self.gate.as_ref().map(|(gate, _)| gate);
         if let Some(own) = gate.map(shape_of).transpose()?.filter(|own| *own != shape) {
             return Err(error!(

@@ -1,6 +1,6 @@
 //! A linear layer as several kernels: the norm, the products by cuBLAS, and the gating.
 
-use cutwater_core::{Layout, PlanOptions, Result, Stream, TensorBuf, TensorMut, error};
+use cutwater_core::{DType, Layout, PlanOptions, Result, Stream, TensorBuf, TensorMut, error};
 use cutwater_kernels::{
     Expr, Norm, Weights,
     internal::{Addend, FewRows, dequantize_rows},
@@ -30,7 +30,10 @@ pub(super) fn run(
     let Some((gate, activation)) = layer.gate.zip(layer.activation) else {
         return multiply(stream, layer, options, output);
     };
-    let layout = Layout::contiguous(layer.input.layout().dtype(), output.layout().shape())?;
+    // Rounded to another type than the output's, a product could overflow where the result does not.
+    let (from, to) = (layer.input.layout().dtype(), output.layout().dtype());
+    let layout =
+        Layout::contiguous(if from == to { to } else { DType::F32 }, output.layout().shape())?;
     let product = |weights, bias| -> Result<TensorBuf> {
         let alone = FewRows {
             weights,

@@ -1,6 +1,6 @@
 //! Linear layers, in one kernel and in steps, and the products that `Gemm` gives to that kernel.
 
-use cutwater_core::{Activation::*, DType::*, ErrorKind::*, Layout, PlanOptions, TensorBuf};
+use cutwater_core::{Activation::*, DType::*, ErrorKind::*, Layout, PlanOptions, TensorBuf, f16};
 use cutwater_cublas::Linear;
 use cutwater_kernels::{GgufType::*, PackedWeights, Weights};
 use cutwater_testing::{
@@ -98,6 +98,28 @@ pub(crate) fn thin_products_agree() -> Outcome {
     Ok(())
 }
 
+/// One row takes our kernel, and the others the steps.
+pub(crate) fn a_gate_keeps_products_past_the_inputs_range() -> Outcome {
+    const WIDTH: usize = 8192;
+    let stream = &Cases::new(0)?.stream;
+    let full = |value: f32, rows| {
+        stream.upload_tensor(&vec![f16::from_f32(value); rows * WIDTH], &[rows, WIDTH])
+    };
+    let (weights, gate) = (full(1.0, 64)?, full(2f32.powi(-14), 64)?);
+    for rows in [1, 40] {
+        let mut output = TensorBuf::alloc(stream, Layout::contiguous(F32, &[rows, 64])?)?;
+        let input = full(16.0, rows)?;
+        Linear::new().gate(&gate, Relu).run(
+            stream,
+            &input.as_tensor(),
+            &weights,
+            &mut output.as_tensor_mut()?,
+        )?;
+        assert_eq!(stream.download_tensor::<f32>(&output)?, vec![131_072.0 * 8.0; rows * 64]);
+    }
+    Ok(())
+}
+
 pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
     let stream = Cases::new(0)?.stream;
     let blank = |dtype, shape: &[usize]| {
@@ -117,5 +139,8 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
     ] {
         assert_refused(result, kind, &[word]);
     }
+    let row = blank(BF16, &[1, 1 << 21]);
+    let endless = plain.eval(&stream, &row, &row.broadcast(&[1 << 20, 1 << 21])?);
+    assert_refused(endless, Unsupported, &["2^40"]);
     Ok(())
 }

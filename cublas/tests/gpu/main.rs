@@ -38,6 +38,7 @@ fn main() -> ExitCode {
         linear::random_layers_agree::<1>,
         linear::random_layers_agree::<2>,
         linear::thin_products_agree,
+        linear::a_gate_keeps_products_past_the_inputs_range,
         linear::what_does_not_fit_is_refused,
         training::a_models_layers_agree,
         training::large_layers_agree_with_their_steps,
