@@ -39,9 +39,15 @@ if [[ $mode == fuzz ]]; then
 fi
 export CUTWATER_CACHE=${CUTWATER_CACHE:-$scratch/cache} CUTWATER_REQUIRE=gpu
 ran=0
-test_options=()
 # Two ranks on one GPU are very slow beside other work, and the last two fill its memory.
-alone=(tests/{nccl-gpu,train-gpu,cutwater-fault,cutwater-fuzz})
+alone=(tests/{cli-trials,nccl-gpu,train-gpu,cutwater-fault,cutwater-fuzz})
+# The tests that the sanitizer leaves out. One measures the cache, which is off there. The next depend on timing,
+# or start other processes with a driver or a profiler of their own. The last would take minutes.
+unsanitized='reserved_memory|timeout_ends|tuned_|a_winner|threads::|older_gpus::|nsight_|their_limits|runs::'
+# Racecheck takes the kernels that use shared memory, but for two tests that would take minutes.
+racechecked='^(activations|attention|cross_entropy|expressions|few_rows|index_add|maps|norm_gradients|optimizers'
+racechecked+='|reductions|rows|sampling|scans|softmax_gradients|sorts)::'
+too_long_for_racecheck='a_replay_sees_weights|many_rows_give'
 
 fail() {
     echo "FAILED: $1" >>"$scratch/failures"
@@ -75,11 +81,31 @@ shared_step() {
 tests_of() {
     local kind=$1 program=$2
     shift 2
-    if [[ $program == *"$filter"* ]]; then
-        "$kind" "$program" "$@" "$program" "${test_options[@]}"
+    if [[ $mode == sanitize ]]; then
+        in_batches "$kind" "$program" "$program" . "$unsanitized" "$@"
+    elif [[ $program == *"$filter"* ]]; then
+        "$kind" "$program" "$@" "$program"
     elif [[ -n $("$program" --list -- "$filter") ]]; then
-        "$kind" "$program" "$@" "$program" "${test_options[@]}" -- "$filter"
+        "$kind" "$program" "$@" "$program" -- "$filter"
     fi
+}
+
+# As tests_of, under the name $3, for the tests that match the pattern $4 and not $5. The sanitizer can hang on
+# tests that share a process and run at once, so each step runs a few, one by one.
+in_batches() {
+    local kind=$1 program=$2 label=$3 wanted=$4 unwanted=$5 all name chosen=() first others
+    shift 5
+    mapfile -t all < <("$program" --list | sed -n 's/: test$//p')
+    ((${#all[@]} > 0)) || fail "$program lists no tests"
+    for name in "${all[@]}"; do
+        [[ $name =~ $wanted && ! $name =~ $unwanted && "$label $name" == *"$filter"* ]] && chosen+=("$name")
+    done
+    for ((first = 0; first < ${#chosen[@]}; first += 10)); do
+        # A program takes one filter, but any number of tests to skip.
+        others=()
+        for name in "${all[@]}"; do [[ " ${chosen[*]:first:10} " == *" $name "* ]] || others+=(--skip "$name"); done
+        "$kind" "$label from ${chosen[first]}" "$@" "$program" --test-threads 1 --exact "${others[@]}"
+    done
 }
 
 # Runs the tests and examples that the filter selects, each behind the command in "$@".
@@ -94,8 +120,12 @@ each_program() {
     for program in examples/*; do
         [[ $program == *"$filter"* ]] && shared_step "$program" "$@" "$program"
     done
+}
+
+without_nvrtc() {
+    local program
     # A wrong override is an error, not a fallback, so this is a host with only a driver.
-    local bare=(env CUTWATER_NVRTC=/dev/null "$@")
+    local bare=(env CUTWATER_NVRTC=/dev/null)
     [[ tests/kernels-gpu == *"$filter"* ]] && shared_step "add without NVRTC" "${bare[@]}" tests/kernels-gpu add:: --skip index_add::
     for program in tests/{cublas,cudnn,cufft}-gpu; do
         [[ $program == *"$filter"* ]] && shared_step "$program without NVRTC" "${bare[@]}" "$program" need_no_kernels
@@ -115,6 +145,7 @@ main() {
     case $mode in
     test)
         each_program env
+        without_nvrtc
         wait
         for program in "${alone[@]}"; do tests_of step "$program" env; done
         ;;
@@ -123,21 +154,14 @@ main() {
         local sanitizer=(env CUTWATER_ALLOCATOR=exact compute-sanitizer --error-exitcode 1 --report-api-errors no)
         step "a planted overrun is caught" sanitizer_sees_an_overrun "${sanitizer[@]}"
         ran=0
-        # One measures the cache, which is off here, and the last would take minutes. The others depend on timing.
-        test_options=(--skip reserved_memory --skip timeout_ends --skip tuned_ --skip a_winner --skip threads:: --skip their_limits)
-        # These start other processes, which bring a driver or a profiler of their own.
-        test_options+=(--skip older_gpus:: --skip nsight_)
-        # These run the training example for hundreds of steps.
-        test_options+=(--skip runs::)
         each_program "${sanitizer[@]}"
-        # The kernels that use shared memory. With several threads, racecheck can hang.
-        for group in attention:: few_rows:: maps:: expressions:: reductions:: rows:: softmax_gradients:: norm_gradients:: cross_entropy:: index_add:: optimizers:: sampling:: scans:: sorts::; do
-            [[ "racecheck tests/kernels-gpu $group" == *"$filter"* ]] &&
-                shared_step "racecheck $group" "${sanitizer[@]}" --tool racecheck tests/kernels-gpu --test-threads 1 "$group"
-        done
+        # Racecheck's long kernels would hold up memcheck's many short ones.
+        wait
+        in_batches shared_step tests/kernels-gpu "racecheck tests/kernels-gpu" "$racechecked" \
+            "$unsanitized|$too_long_for_racecheck" "${sanitizer[@]}" --tool racecheck
         wait
         # Of the other two, one faults on purpose, and one would take hours.
-        for program in "${alone[@]::2}"; do tests_of step "$program" "${sanitizer[@]}"; done
+        for program in "${alone[@]::3}"; do tests_of step "$program" "${sanitizer[@]}"; done
         ;;
     fuzz) step fuzz tests/cutwater-fuzz --fuzz "${2:-60}" "${@:3}" ;;
     bench) step speed env CRITERION_HOME="$PWD/results/criterion" bin/speed --bench --noplot -- "$filter" ;;

@@ -115,39 +115,65 @@ fn executables(mut build: Command) -> Result<Vec<(String, PathBuf)>> {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
+    use std::{env, os::unix::fs::PermissionsExt};
 
     use super::*;
 
-    /// Packs scripts that print their own names, and returns the outcome of `run test`.
-    fn run_tests_of_scripts(failing: &str, jobs: &str) -> (bool, String) {
+    /// Stands in for a test program with 12 tests, or for an example.
+    const PROGRAM: &str = r#"#!/bin/bash
+        names=$(seq -f 'sorts::%02g' 11; echo runs::long)
+        [[ $1 == --list ]] && sed 's/$/: test/' <<<"$names" && exit
+        [[ $1 == --overrun ]] && echo 'Invalid __global__ write of size 4'
+        [[ $3 == --exact ]] && grep -vxFf <(printf '%s\n' "$@") <<<"$names" | sed "s|^|$0 |"
+        echo "ran $0"
+        [[ /$0 != */"$FAILING" ]]"#;
+    const SANITIZER: &str = r#"#!/bin/bash
+        while [[ $1 == --* ]]; do shift 2; done
+        exec "$@""#;
+
+    /// Packs such scripts, and returns the outcome of `run`.
+    fn run_scripts(mode: &str, failing: &str, jobs: &str) -> (bool, String) {
         let bundle = tempfile::tempdir().unwrap();
-        let tests = ["kernels-gpu", "cublas-gpu", "cudnn-gpu", "cufft-gpu"].iter();
+        let tests = ["kernels-gpu", "cublas-gpu", "cudnn-gpu", "cufft-gpu", "cli-trials"].iter();
         let tests = tests.chain(&["nccl-gpu", "train-gpu", "cutwater-fault", "cutwater-fuzz"]);
-        let others = ["bin/cutwater", "examples/vecadd"].map(String::from);
+        let others = ["bin/cutwater", "bin/compute-sanitizer", "examples/vecadd"].map(String::from);
         for name in tests.map(|name| format!("tests/{name}")).chain(others) {
             let file = bundle.path().join(&name);
             fs::create_dir_all(file.parent().unwrap()).unwrap();
-            let status = u8::from(name == failing);
-            fs::write(&file, format!("#!/bin/sh\necho ran {name}\nexit {status}\n")).unwrap();
+            fs::write(&file, if name.ends_with("sanitizer") { SANITIZER } else { PROGRAM })
+                .unwrap();
             fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
         }
         pack(bundle.path()).unwrap();
         let mut run = Command::new("bash");
-        let output = run.arg(bundle.path().join("run")).env("JOBS", jobs).output().unwrap();
+        run.arg(bundle.path().join("run")).arg(mode).env("JOBS", jobs).env("FAILING", failing);
+        let output =
+            run.env("PATH", format!("bin:{}", env::var("PATH").unwrap())).output().unwrap();
         (output.status.success(), String::from_utf8(output.stdout).unwrap())
     }
 
     #[test]
     fn the_script_unpacks_the_programs_and_reports_each_failure() {
         for jobs in ["1", "3"] {
-            let (passed, log) = run_tests_of_scripts("", jobs);
+            let (passed, log) = run_scripts("test", "", jobs);
             assert!(passed && log.contains("== tests/cudnn-gpu\nran tests/cudnn-gpu\n"), "{log}");
             assert!(log.ends_with("ran tests/cutwater-fuzz\ntest: all passed\n"), "{log}");
 
-            let (passed, log) = run_tests_of_scripts("examples/vecadd", jobs);
+            let (passed, log) = run_scripts("test", "examples/vecadd", jobs);
             assert!(!passed && log.contains("FAILED: examples/vecadd\n"), "{log}");
             assert_eq!(log.matches("FAILED").count(), 2, "it also runs without NVRTC: {log}");
+        }
+    }
+
+    #[test]
+    fn each_of_the_sanitizers_tools_runs_a_test_once() {
+        let (passed, log) = run_scripts("sanitize", "tests/cufft-gpu", "3");
+        assert!(!passed && log.contains("FAILED: tests/cufft-gpu from sorts::11\n"), "{log}");
+        assert!(log.matches("FAILED").count() == 2 && !log.contains("runs::long"), "{log}");
+        for number in 1..=11 {
+            let count =
+                |program| log.matches(&format!("tests/{program} sorts::{number:02}\n")).count();
+            assert_eq!(["kernels-gpu", "nccl-gpu", "cutwater-fuzz"].map(count), [2, 1, 0], "{log}");
         }
     }
 }
