@@ -15,10 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_peer import Replay
-
-# Tuning takes minutes the first time, so it runs only if the variable TRAIN_MODES lists it.
-OPTIONS = {"compiled": {}, "tuned": {"coordinate_descent_tuning": True}}
+from torch_peer import OPTIONS, Replay
 
 Weights = dict[str, Tensor]
 Loss = Callable[[Weights, Tensor, Tensor], Tensor]
@@ -162,6 +159,7 @@ def main() -> None:
             batch = [torch.randint(shape.vocabulary, size, device="cuda") for _ in range(2)]
             # The padding counts as tokens here, which is quicker than slicing it off.
             shape.vocabulary = len(initial["tokens"])
+            # Tuning takes minutes the first time, so it runs only on request.
             for mode in os.environ.get("TRAIN_MODES", "compiled").split(","):
                 wrap = partial(torch.compile, fullgraph=True, dynamic=False, options=OPTIONS[mode])
                 loss_of = model(shape, torch.bfloat16, wrap)

@@ -13,10 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_peer import Replay, check
+from torch_peer import OPTIONS, Replay, check
 
-# Tuning by coordinate descent also turns a product of one row into a kernel of inductor's own.
-OPTIONS = {"compiled": {}, "tuned": {"coordinate_descent_tuning": True}}
 BACKENDS = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
 
 

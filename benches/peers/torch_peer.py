@@ -17,6 +17,8 @@ Operation = Callable[..., Tensor | tuple[Tensor, ...]]
 Ways = dict[str, Operation]
 # A way whose name starts so is shown, but not taken for the peer.
 ALSO = "also "
+# For `torch.compile`. Tuning also turns a product of one row into a kernel of inductor's own.
+OPTIONS = {"compiled": {}, "tuned": {"coordinate_descent_tuning": True}}
 
 
 def uniform(dtype: torch.dtype, *shape: int) -> Tensor:

@@ -27,8 +27,8 @@ pub(crate) fn compare(
     report: &mut Report,
 ) -> Outcome {
     let name = |case: &Case| format!("kernels/{}/{case}", case.row);
-    let cases = streaming::cases();
-    let mut names = cases.iter().map(name).chain(without_peers().into_iter().map(|case| case.name));
+    let (cases, bounded) = (streaming::cases(), without_peers());
+    let mut names = cases.iter().map(name).chain(bounded.iter().map(|case| case.name.clone()));
     if !names.any(|name| filter.admits(&name)) {
         return Ok(());
     }
@@ -59,7 +59,7 @@ pub(crate) fn compare(
         }
         report.add(case.row, name(&case), Some(Amount::Bytes(bytes)), times);
     }
-    for Bounded { name, row, bytes, repeats, capture } in without_peers() {
+    for Bounded { name, row, bytes, repeats, capture } in bounded {
         if !filter.admits(&name) {
             report.note_skipped(row);
             continue;
