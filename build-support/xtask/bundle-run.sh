@@ -43,7 +43,7 @@ ran=0
 alone=(tests/{cli-trials,nccl-gpu,train-gpu,cutwater-fault,cutwater-fuzz})
 # The tests that the sanitizer leaves out. One measures the cache, which is off there. The next depend on timing,
 # or start other processes with a driver or a profiler of their own. The last would take minutes.
-unsanitized='reserved_memory|timeout_ends|tuned_|a_winner|threads::|older_gpus::|nsight_|their_limits|runs::'
+unsanitized='reserved_memory|timeout_ends|tuned_|a_winner|threads::|another_threads|older_gpus::|nsight_|their_limits|runs::'
 # Racecheck takes the kernels that use shared memory, but for two tests that would take minutes.
 racechecked='^(activations|attention|cross_entropy|expressions|few_rows|index_add|maps|norm_gradients|optimizers'
 racechecked+='|reductions|rows|sampling|scans|softmax_gradients|sorts)::'

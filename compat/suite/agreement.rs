@@ -34,7 +34,13 @@ pub fn assert_agrees(tolerance: f32, run: impl Fn(&Device) -> Result<Tensor>) ->
 fn a_count_that_wraps_is_an_error_on_the_gpu() -> Result<()> {
     let device = Device::new_cuda(0)?;
     let zeros = |shape| Tensor::zeros(shape, DType::U8, &device);
-    let error = zeros((1 << 16, 1))?.broadcast_eq(&zeros((1, 1 << 16))?).unwrap_err();
-    assert!(error.to_string().contains("2^32 elements"), "{error}");
+    // The first would have no blocks, and the second would never end.
+    for rows in [1 << 16, (1 << 16) + 1] {
+        let compared = zeros((rows, 1))?.broadcast_eq(&zeros((1, 1 << 16))?);
+        for outcome in [compared, Tensor::ones((rows, 1 << 16), DType::U8, &device)] {
+            let error = outcome.map(drop).unwrap_err().to_string();
+            assert!(error.contains("split the tensor"), "{error}");
+        }
+    }
     Ok(())
 }

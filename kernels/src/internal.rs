@@ -8,7 +8,10 @@ use cutwater_loader::Library;
 pub use crate::{
     activation::{ActivatedProduct, apply_activation_gradient},
     add::sample as add_sample,
-    attention::whole::{Bound, WholeAttention},
+    attention::{
+        batch::check_scores,
+        whole::{Bound, WholeAttention},
+    },
     catalogue::samples,
     fallback::{FallbackAttention, FallbackConvolution, Unknown, fallback_product},
     few_rows::{Addend, Factor, FewRows, FewRowsProblem},

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use cutwater_core::{DType, Layout, Result, error};
-use cutwater_kernels::internal::{Packing, byte_len, check_dtype, check_shape};
+use cutwater_kernels::internal::{Packing, byte_len, check_dtype, check_scores, check_shape};
 use cutwater_planning::{Operand, Staging};
 
 use crate::limits::{MOST_BYTES, check_count};
@@ -154,6 +154,8 @@ impl Problem {
             check_count(ROLES[place], &operand.layout)?;
         }
         let [length, key_length] = [queries, keys].map(|layout| layout.shape()[2]);
+        let reach = operation.longest.map_or(key_length, |longest| longest.min(key_length));
+        check_scores([output[0], output[1], length, reach])?;
         if is_causal && length > key_length {
             return Err(error!(
                 InvalidArgument,

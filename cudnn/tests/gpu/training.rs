@@ -279,6 +279,10 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
     assert_refused(packed(new(F32, &[3])?, &one), Unsupported, &["starts", "i32"]);
     assert_refused(packed(new(I32, &[0])?, &one), InvalidArgument, &["starts", "vector"]);
     assert_refused(packed(new(I32, &[1 << 21])?, &one), Unsupported, &["2097151 sequences"]);
+    let single = new(BF16, &[1])?;
+    let endless = single.broadcast(&[1, 1, 1 << 27, 1])?;
+    let outcome = Attention::new().eval(stream, [&endless; 3].map(|x| x as _));
+    assert_refused(outcome, Unsupported, &["2^52"]);
     let x = &one.as_tensor();
     let fused =
         Attention::new().fused_gradients(stream, [x; 3], [x; 2], x, &mut two.as_tensor_mut()?);

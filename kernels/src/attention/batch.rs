@@ -17,6 +17,19 @@ pub(super) const MOST: usize = 1 << 29;
 /// describe far more than any GPU holds, which would run for hours.
 const MOST_ELEMENTS: usize = 1 << 44;
 
+/// Refuses so many pairs of a query and a key that they would run for hours, as strides of 0 can
+/// describe. `sizes` are the batch, the heads, the queries and the keys that each of those sees.
+pub fn check_scores(sizes: [usize; 4]) -> Result<()> {
+    if sizes.into_iter().fold(1, usize::saturating_mul) <= 1 << 52 {
+        return Ok(());
+    }
+    Err(error!(
+        Unsupported,
+        "the batch, heads, queries and keys are {sizes:?}, and attention takes up to 2^52 scores; \
+         split the work"
+    ))
+}
+
 /// The types of the tensors that say where tokens are, if there are any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Indices {

@@ -7,7 +7,7 @@ use cutwater_core::{
 
 use super::{
     CachedAttention, append,
-    batch::{Batch, MOST},
+    batch::{Batch, MOST, check_scores},
     kernel::{FlashKernel, MERGE_THREADS, MergeKernel},
     plan::{Blocks, Load, MERGED_AT_ONCE, MOST_WIDTH, PARTIAL_BYTES, Tiling},
 };
@@ -18,9 +18,6 @@ use crate::{
     variant::{Variant, grid, words},
     walk::PACK_BYTES,
 };
-
-/// The most pairs of a query and a key. Strides of 0 can describe far more, which would run for days.
-const MOST_SCORES: usize = 1 << 52;
 
 /// The keys, and then the values.
 pub(super) enum Cache<'a, 'b> {
@@ -128,14 +125,12 @@ impl CachedAttention<'_> {
                 "the keys and the values have the widths {widths:?}; give each one from 1 to {MOST_WIDTH}"
             ));
         }
-        let scores = [outer, heads, tokens, self.window.map_or(capacity, |own| own.min(capacity))];
-        if scores.into_iter().fold(1, usize::saturating_mul) > MOST_SCORES {
-            return Err(error!(
-                Unsupported,
-                "the batch, heads, tokens and keys are {scores:?}, and attention takes up to 2^52 \
-                 scores; split the work"
-            ));
-        }
+        check_scores([
+            outer,
+            heads,
+            tokens,
+            self.window.map_or(capacity, |own| own.min(capacity)),
+        ])?;
         check_dtype("the output", output, queries.dtype())?;
         check_shape("the output", output, &[outer, heads, tokens, widths[1]])?;
         for (what, number) in [("scale", self.scale), ("soft cap", self.soft_cap)] {

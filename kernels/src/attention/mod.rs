@@ -1,7 +1,7 @@
 //! Attention over caches of keys and values, for serving.
 
 mod append;
-mod batch;
+pub(crate) mod batch;
 mod kernel;
 mod launch;
 mod plan;

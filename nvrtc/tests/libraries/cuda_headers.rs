@@ -96,6 +96,7 @@ fn cub_and_the_stand_ins_that_rest_on_cuda_std() -> Outcome {
             long* same = x;
             z[1] *= std::exp(-z[0] / 2.f) + std::polar(1.f, std::arg(*z)) - std::pow(*z, 2);
             z[2] = *z == 0.f ? std::complex<float>(std::sqrt(std::complex<double>(*z))) : conj(*z);
+            z[3] = pow(2.f, log10(*z)) * std::conj(std::norm(std::real(2.f)));
             __shared__ cub::BlockReduce<long, 128>::TempStorage room;
             auto [low, high] = std::make_tuple(same[threadIdx.x], std::abs(*z));
             *x = cub::BlockReduce<long, 128>(room).Sum(low + high);

@@ -34,7 +34,6 @@ impl CudaStream {
     /// fail. An upload is recorded with the values that it has now.
     pub fn begin_capture(&self, _mode: sys::CUstreamCaptureMode) -> Result<(), DriverError> {
         let capture = self.inner.begin_capture()?;
-        cutwater_core::internal::expect_undeclared_writes(&self.inner)?;
         SPOILED_BY.set(None);
         OPEN.try_with(|open| *open.borrow_mut() = Some(capture))
             .map_err(|_| DriverError::not_capturable("the work of a thread that is ending"))

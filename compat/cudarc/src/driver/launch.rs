@@ -33,6 +33,13 @@ impl LaunchConfig {
         let blocks = elements.div_ceil(1024);
         Self { grid_dim: (blocks, 1, 1), block_dim: (1024, 1, 1), shared_mem_bytes: 0 }
     }
+
+    /// Whether this is candle's grid for more elements than its kernels' 32-bit indices reach. They
+    /// would write nothing, or never end.
+    #[inline]
+    fn wraps_for(self, count: usize) -> bool {
+        count > (1 << 32) - 1024 && self == Self::for_num_elems(count as u32)
+    }
 }
 
 /// A launch whose arguments are being gathered.
@@ -45,6 +52,8 @@ pub struct LaunchArgs<'a> {
     slices: [Option<Memory<'a>>; INLINE_SLICES],
     more_slices: Vec<Memory<'a>>,
     timing: Option<sys::CUevent_flags>,
+    /// The first argument, if it is a `usize`. In candle's kernels that is the number of elements.
+    count: Option<usize>,
 }
 
 enum Memory<'a> {
@@ -60,13 +69,6 @@ impl Memory<'_> {
             Self::Constant(_) => Ok(()),
             Self::Shared(_, origin) => origin.prepare(stream, Use::Shared),
             Self::Exclusive(_, origin) => origin.prepare(stream, Use::Exclusive),
-        }
-    }
-
-    fn len(&self) -> usize {
-        match self {
-            Self::Constant(memory) | Self::Shared(memory, _) => memory.len(),
-            Self::Exclusive(memory, _) => memory.len(),
         }
     }
 
@@ -90,6 +92,7 @@ impl CudaStream {
             slices: [const { None }; INLINE_SLICES],
             more_slices: Vec::new(),
             timing: None,
+            count: None,
         }
     }
 }
@@ -118,7 +121,12 @@ macro_rules! arguments {
 }
 
 arguments! {
-    [T: DeviceRepr] &'b T => |launch, value| launch.push_value(value);
+    [T: DeviceRepr] &'b T => |launch, value| {
+        if launch.arguments.is_empty() {
+            launch.count = value.as_usize();
+        }
+        launch.push_value(value)
+    };
     [T] &'b CudaSlice<T> => |launch, slice| match slice.origin.constant(launch.stream) {
         Some(constant) if launch.function.is_candles => {
             launch.push_memory(&constant.address, Memory::Constant(&constant.memory))
@@ -204,19 +212,13 @@ impl<'a> LaunchArgs<'a> {
                 self.arguments.len()
             )));
         }
-        let slices = || self.slices.iter().flatten().chain(&self.more_slices);
-        // candle counts elements in 32 bits, so for a multiple of 2³² it asks for no blocks.
-        let has_wrapped = config.grid_dim.0 == 0
-            && function.is_candles
-            && slices().all(|memory| memory.len() > 0)
-            && slices().any(|memory| memory.len() >> 32 > 0);
-        if has_wrapped {
+        if function.is_candles && self.count.is_some_and(|count| config.wraps_for(count)) {
             return Err(DriverError::invalid(format_args!(
-                "candle's kernel `{}` takes fewer than 2^32 elements; split the tensor",
+                "candle's kernel `{}` takes up to 2^32 - 1024 elements; split the tensor",
                 function.kernel.name()
             )));
         }
-        for memory in slices() {
+        for memory in self.slices.iter().flatten().chain(&self.more_slices) {
             memory.prepare(stream)?;
         }
         let start = timing.map(|flags| stream.record_event(Some(flags))).transpose()?;

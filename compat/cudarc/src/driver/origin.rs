@@ -14,6 +14,7 @@ use std::{
 };
 
 use cutwater::Stream;
+use cutwater_core::internal::expect_undeclared_writes;
 
 use super::{
     CudaStream, DriverError,
@@ -78,6 +79,9 @@ impl Origin {
         // cutwater makes a write wait for all readers, and every use by `&` is declared as a read.
         if how == Use::Exclusive {
             return Ok(());
+        }
+        if how == Use::Shared && stream.inner.is_capturing() {
+            expect_undeclared_writes(&stream.inner)?;
         }
         let is_home = *stream == *self.home;
         if is_home {

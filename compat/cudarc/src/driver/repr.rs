@@ -13,6 +13,12 @@ pub unsafe trait DeviceRepr {
     /// Whether this is the type in which candle sends dims and strides.
     #[doc(hidden)]
     const IS_USIZE: bool = false;
+
+    /// The value, if it is of that type.
+    #[doc(hidden)]
+    fn as_usize(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// A type for which all zeroes are a value.
@@ -40,6 +46,10 @@ numbers!(float4::F4E2M1, float4::F4E2M1x2, float4::E8M0);
 // SAFETY: it is a plain number.
 unsafe impl DeviceRepr for usize {
     const IS_USIZE: bool = true;
+
+    fn as_usize(&self) -> Option<usize> {
+        Some(*self)
+    }
 }
 // SAFETY: it is a plain number.
 unsafe impl ValidAsZeroBits for usize {}
