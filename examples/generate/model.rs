@@ -92,7 +92,7 @@ impl Model {
         let rotary = Rotary::new(&frequencies).interleaved(is_interleaved);
         let attention = CachedAttention::new(lengths).causal(true).rotary(rotary);
         let qkv_layout = Layout::contiguous(self.dtype, &[batch, count, all_heads * head_width])?;
-        let added = Linear::new().accumulate();
+        let added = Linear::new().accumulate(true);
 
         let mut x = self.embedding.gather(stream, tokens, self.dtype)?;
         for (layer, [keys, values]) in self.layers.iter().zip(cache) {

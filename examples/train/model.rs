@@ -185,8 +185,8 @@ impl Model<'_> {
         let [weight, bias] = to_qkv;
         gemm.parameter_gradients(
             stream,
-            &d_qkv.as_tensor(),
             &input.as_tensor(),
+            &d_qkv.as_tensor(),
             &mut weight.gradient.as_tensor_mut()?,
             &mut bias.gradient.as_tensor_mut()?,
         )?;

@@ -20,7 +20,7 @@ use cutwater_kernels::{
 /// // The MLP of a Llama layer, which for up to 4 rows is two launches.
 /// let gated = Linear::new().rms_norm(&gains, 1e-5).gate(&gate, Activation::Silu);
 /// let hidden = gated.eval(stream, &x, &up)?;
-/// Linear::new().accumulate().run(stream, &hidden.as_tensor(), &down, &mut x.as_tensor_mut()?)
+/// Linear::new().accumulate(true).run(stream, &hidden.as_tensor(), &down, &mut x.as_tensor_mut()?)
 /// # }
 /// ```
 ///
@@ -77,9 +77,13 @@ impl<'a> Linear<'a> {
         Self { addend: Addend::Residual(residual), ..self }
     }
 
-    /// Takes what the output held as the [residual](Self::residual).
-    pub fn accumulate(self) -> Self {
-        Self { addend: Addend::Output, ..self }
+    /// Whether to take what the output held as the [residual](Self::residual).
+    pub fn accumulate(self, accumulates: bool) -> Self {
+        match (accumulates, self.addend) {
+            (true, _) => Self { addend: Addend::Output, ..self },
+            (false, Addend::Output) => Self { addend: Addend::Nothing, ..self },
+            (false, _) => self,
+        }
     }
 
     /// Sets how the plan is chosen where [`Gemm`](crate::Gemm) does the work.

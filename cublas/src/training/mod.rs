@@ -138,20 +138,20 @@ impl Gemm<'_> {
     ///
     /// | Tensor | Shape |
     /// |---|---|
-    /// | The output's gradient | `[rows, outputs]` |
     /// | The input | `[rows, inputs]` |
+    /// | The output's gradient | `[rows, outputs]` |
     /// | The weight's gradient | `[outputs, inputs]` |
     /// | The bias's gradient | `[outputs]` |
     ///
     /// All are f64, f32, f16 or bf16, and the first two have one type. The description may have no
     /// tensors and no activation. For a layer with no bias, [`run`](Self::run) the product of the
-    /// first one's transpose and the second.
+    /// second one's transpose and the first.
     #[doc(alias = "BGRADB", alias = "wgrad")]
     pub fn parameter_gradients(
         &self,
         stream: &Stream,
-        output_gradient: &Tensor<'_>,
         input: &Tensor<'_>,
+        output_gradient: &Tensor<'_>,
         weight_gradient: &mut TensorMut<'_>,
         bias_gradient: &mut TensorMut<'_>,
     ) -> Result<()> {
@@ -180,8 +180,8 @@ impl Gemm<'_> {
     pub fn eval_parameter_gradients(
         &self,
         stream: &Stream,
-        output_gradient: &dyn AsTensor,
         input: &dyn AsTensor,
+        output_gradient: &dyn AsTensor,
     ) -> Result<[TensorBuf; 2]> {
         self.check_nothing_is_kept()?;
         let (upstream, input) = (output_gradient.as_tensor(), input.as_tensor());
@@ -190,7 +190,7 @@ impl Gemm<'_> {
         let mut of_bias = TensorBuf::alloc(stream, Layout::contiguous(dtype, &shape[..1])?)?;
         let of_weight = new_output(stream, Layout::contiguous(dtype, &shape)?, |of_weight| {
             let of_bias = &mut of_bias.as_tensor_mut()?;
-            self.parameter_gradients(stream, &upstream, &input, of_weight, of_bias)
+            self.parameter_gradients(stream, &input, &upstream, of_weight, of_bias)
         })?;
         Ok([of_weight, of_bias])
     }

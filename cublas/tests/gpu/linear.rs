@@ -59,7 +59,7 @@ pub(crate) fn random_layers_agree<const SEED: u64>() -> Outcome {
         layer = if has_bias { layer.bias(bias_tensor) } else { layer };
         layer = if has_gate { layer.gate(weights(1), activation) } else { layer };
         layer = if adds { layer.residual(residual_tensor) } else { layer };
-        layer = if accumulates { layer.accumulate() } else { layer };
+        layer = layer.accumulate(accumulates);
         let case = format!("{input} by {kinds:?}: {layer:?}");
         layer
             .run(&cases.stream, tensor!(input), weights(0), tensor!(mut output))
@@ -135,7 +135,7 @@ pub(crate) fn what_does_not_fit_is_refused() -> Outcome {
         (Linear::new().rms_norm(wrong, 0.1).eval(&stream, &x, &weights), InvalidArgument, "gains"),
         (Linear::new().residual(wrong).eval(&stream, &x, &weights), InvalidArgument, "[2, 5]"),
         (Linear::new().gate(&x, Silu).eval(&stream, &x, &weights), InvalidArgument, "the gate"),
-        (Linear::new().accumulate().eval(&stream, &x, &weights), InvalidArgument, "`run`"),
+        (Linear::new().accumulate(true).eval(&stream, &x, &weights), InvalidArgument, "`run`"),
     ] {
         assert_refused(result, kind, &[word]);
     }

@@ -109,8 +109,8 @@ impl Layer {
         let [_, of_bias] = &mut sums;
         self.gemm().parameter_gradients(
             stream,
-            &upstream,
             &input,
+            &upstream,
             tensor!(mut of_weight),
             tensor!(mut of_bias),
         )?;
@@ -243,7 +243,7 @@ pub(crate) fn gradients_agree_with_finite_differences() -> Outcome {
         let (_, kept) = forward([&values[0], &values[1]])?;
         let of_kept = layer.eval_activation_gradient(stream, &upstream, &down, &kept)?;
         for (place, gradient) in
-            Gemm::new().eval_parameter_gradients(stream, &of_kept, &x)?.iter().enumerate()
+            Gemm::new().eval_parameter_gradients(stream, &x, &of_kept)?.iter().enumerate()
         {
             for (number, actual) in stream.download_tensor::<f64>(gradient)?.into_iter().enumerate()
             {

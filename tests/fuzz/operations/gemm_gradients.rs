@@ -63,7 +63,7 @@ impl Operation for Gradients {
             unreachable!("every case has an output");
         };
         let Some(activation) = self.activation else {
-            return gemm.parameter_gradients(stream, &a.t()?, b, output, &mut sums[0]);
+            return gemm.parameter_gradients(stream, b, &a.t()?, output, &mut sums[0]);
         };
         let (gemm, given) = (gemm.activation(activation), &inputs["pre_activation"]);
         gemm.activation_gradient(stream, a, b, given, output, sums.first_mut())

@@ -75,7 +75,7 @@ impl Operation for Linear {
             layer =
                 layer.gate(inputs.get("gate").map_or(weights.clone(), Weights::from), activation);
         }
-        layer = if self.accumulates { layer.accumulate() } else { layer };
+        layer = layer.accumulate(self.accumulates);
         layer.run(stream, &inputs["input"], weights, &mut outputs[0])
     }
 
