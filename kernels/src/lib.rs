@@ -49,6 +49,7 @@ mod sampling;
 mod scan;
 mod sequences;
 mod sort;
+mod temporary;
 mod tensor;
 mod variant;
 mod walk;

@@ -1,55 +1,9 @@
-//! What the kernels need to know of tensors, and temporary ones.
+//! What the kernels need to know of tensors.
 
-use cutwater_core::{
-    AsTensor, DType, Layout, Result, Stream, Tensor, TensorBuf, TensorMut, error, internal,
-};
-
-use crate::copy;
+use cutwater_core::{DType, Layout, Result, Tensor, TensorMut, error, internal};
 
 /// More than any GPU holds. Strides of 0 can describe far more, which would run for years.
 pub const MOST_ELEMENTS: usize = 1 << 40;
-
-/// Has `write` fill `output` directly if `suits` is set. Otherwise `write` fills a contiguous
-/// temporary, which is then copied to `output`.
-pub(crate) fn write_through(
-    stream: &Stream,
-    output: &mut TensorMut<'_>,
-    suits: bool,
-    write: impl FnOnce(&mut TensorMut<'_>) -> Result<()>,
-) -> Result<()> {
-    if suits {
-        return write(output);
-    }
-    let mut temporary = TensorBuf::alloc(stream, contiguous(output.layout())?)?;
-    write(&mut temporary.as_tensor_mut()?)?;
-    copy(stream, &temporary.as_tensor(), output)
-}
-
-/// A copy with another layout of the same shape.
-pub(crate) fn rearranged(
-    stream: &Stream,
-    tensor: &Tensor<'_>,
-    layout: Layout,
-) -> Result<TensorBuf> {
-    let mut temporary = TensorBuf::alloc(stream, layout)?;
-    copy(stream, tensor, &mut temporary.as_tensor_mut()?)?;
-    Ok(temporary)
-}
-
-/// A contiguous copy.
-pub(crate) fn copy_of(stream: &Stream, tensor: &Tensor<'_>) -> Result<TensorBuf> {
-    rearranged(stream, tensor, contiguous(tensor.layout())?)
-}
-
-/// Has `write` fill a new, contiguous tensor with the type and shape of `input`.
-pub(crate) fn eval_like(
-    stream: &Stream,
-    input: &dyn AsTensor,
-    write: impl FnOnce(&Tensor<'_>, &mut TensorMut<'_>) -> Result<()>,
-) -> Result<TensorBuf> {
-    let input = input.as_tensor();
-    internal::new_output(stream, contiguous(input.layout())?, |output| write(&input, output))
-}
 
 /// All that the choice of a kernel may know of a tensor.
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use cutwater_core::Stream;
 
-use super::trials::Outcome;
+use super::outcome::Outcome;
 
 fn expect<T: Debug + PartialEq>(actual: &[T], expected: &[T], job: &str) -> Outcome {
     match actual == expected {

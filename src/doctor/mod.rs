@@ -13,11 +13,11 @@
 mod limits;
 #[cfg(any(feature = "cufft", feature = "curand", feature = "cusolver", feature = "cusparse"))]
 mod math_trials;
+mod outcome;
 mod trials;
 
-use std::fmt;
-
 use cutwater_loader::{Error, Explanation, Gpu, Library, Loaded};
+pub use outcome::Trial;
 
 /// The optional libraries whose features are on.
 const FEATURES: &[Library] = &[
@@ -57,18 +57,6 @@ pub struct LibraryReport {
     pub limits: Vec<String>,
 }
 
-/// The outcome of a small job whose result is known.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Trial {
-    /// It did this job correctly.
-    Passed(String),
-    /// It gave this error, or a wrong result.
-    Failed(String),
-    /// It was not tried, for this reason.
-    Skipped(String),
-}
-
 impl Report {
     /// Loads each of [`Library::ALL`] and tries it on the first GPU. That can take seconds, so to
     /// choose between a GPU and a CPU path use [`is_available`](cutwater_loader::is_available).
@@ -106,15 +94,5 @@ impl Report {
     pub fn is_usable(&self) -> bool {
         let has_failed = |part: &LibraryReport| matches!(part.trial, Trial::Failed(_));
         !self.gpus.is_empty() && !self.libraries.iter().any(has_failed)
-    }
-}
-
-impl fmt::Display for Trial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Passed(job) => write!(f, "trial passed: {job}"),
-            Self::Failed(error) => write!(f, "trial FAILED: {error}"),
-            Self::Skipped(reason) => write!(f, "not tried: {reason}"),
-        }
     }
 }

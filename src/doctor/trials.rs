@@ -4,10 +4,7 @@
 use cutwater_core::{Device, Slice, Stream};
 use cutwater_loader::Library;
 
-use super::Trial;
-
-/// What was done, in words.
-pub(super) type Outcome = Result<String, Box<dyn std::error::Error>>;
+use super::outcome::{Outcome, Trial};
 
 pub(super) fn run(library: Library) -> Trial {
     let job: fn(&Stream) -> Outcome = match library {

@@ -14,7 +14,8 @@ use super::{
 use crate::{
     hardware::Hardware,
     packed::STEP,
-    tensor::{contiguous, copy_of},
+    temporary::copy_of,
+    tensor::contiguous,
     variant::{Variant, grid, words},
     walk::PACK_BYTES,
 };

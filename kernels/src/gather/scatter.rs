@@ -6,7 +6,10 @@ use cutwater_core::{
 };
 
 use super::{launch, plan::Indexed, shapes};
-use crate::tensor::{Placed, check_dtype, copy_of};
+use crate::{
+    temporary::copy_of,
+    tensor::{Placed, check_dtype},
+};
 
 /// Queues the reverse of [`take_along_axis`](crate::take_along_axis). Along axis 1 of three it is
 /// `target[i, indices[i, j, k], k] = source[i, j, k]`. The target's other elements stay.

@@ -12,7 +12,8 @@ use cutwater_core::{
 use crate::{
     gather::shapes::{broadcast_source, of_slices},
     lines::{check_holds_sums, is_integer},
-    tensor::{copy_of, count},
+    temporary::copy_of,
+    tensor::count,
 };
 
 /// The sort gives their positions as u32.

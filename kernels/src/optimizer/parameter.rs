@@ -8,7 +8,8 @@ use super::check_not_negative;
 use crate::{
     copy,
     lines::is_integer,
-    tensor::{check_dtype, check_shape, rearranged},
+    temporary::rearranged,
+    tensor::{check_dtype, check_shape},
 };
 
 /// Places among a parameter's outputs. The moments lie between these two.

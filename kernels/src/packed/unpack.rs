@@ -6,7 +6,8 @@ use cutwater_core::{DType, Result, Stream, Tensor, TensorBuf, TensorMut, error, 
 use super::{Format, PackedWeights, STEP};
 use crate::{
     lines::check_indices,
-    tensor::{check_float, contiguous, count, rearranged, write_through},
+    temporary::{rearranged, write_through},
+    tensor::{check_float, contiguous, count},
     variant::{Files, Variant, files, grid},
     walk::PACK_BYTES,
 };

@@ -7,7 +7,8 @@ use cutwater_core::{
 
 use super::{THREADS, draw::Draw, is_row_major};
 use crate::{
-    tensor::{Placed, check_float, check_shape, copy_of, count, eval_like, write_through},
+    temporary::{copy_of, eval_like, write_through},
+    tensor::{Placed, check_float, check_shape, count},
     variant::{Files, Variant, files, grid},
     walk::{PACK_BYTES, alignment},
 };

@@ -9,7 +9,8 @@ use cutwater_core::{Buffer, DType, Layout, Result, Stream, TensorBuf, TensorMut,
 
 use crate::{
     Expr, map,
-    tensor::{Placed, Placement, check_float, count, write_through},
+    temporary::write_through,
+    tensor::{Placed, Placement, check_float, count},
     variant::{Files, Variant, files, grid},
     walk::{PACK_BYTES, Walk, alignment},
 };

@@ -6,7 +6,7 @@ use super::{
     launch::{Extras, RowOperation, Statistic, statistics_of},
     operands::Operand,
 };
-use crate::tensor::{contiguous, eval_like};
+use crate::{temporary::eval_like, tensor::contiguous};
 
 /// LayerNorm or RMSNorm along the last axis. Each tensor is f32, f16 or bf16.
 ///

@@ -7,7 +7,8 @@ use cutwater_core::{
 
 use crate::{
     copy,
-    tensor::{Placed, Placement, check_float, contiguous, copy_of},
+    temporary::copy_of,
+    tensor::{Placed, Placement, check_float, contiguous},
     walk::{Index, Walk, alignment},
 };
 

@@ -3,7 +3,7 @@
 use cutwater_core::{AsTensor, Result, Stream, Tensor, TensorBuf, TensorMut};
 
 use super::launch::{Extras, RowOperation, Statistic};
-use crate::tensor::eval_like;
+use crate::temporary::eval_like;
 
 /// Queues the softmax along the last axis, between tensors of one shape and of f32, f16 or bf16.
 ///

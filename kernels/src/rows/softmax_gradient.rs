@@ -8,7 +8,8 @@ use super::{
     plan::{self, Needs, Passes, Plan, Room},
 };
 use crate::{
-    tensor::{check_float, check_shape, eval_like},
+    temporary::eval_like,
+    tensor::{check_float, check_shape},
     variant::{Files, Variant, files},
 };
 

@@ -12,7 +12,8 @@ use plan::{Form, Plan};
 use crate::{
     copy,
     lines::{check_holds_sums, dense_lines, is_integer, len_of_axis},
-    tensor::{Placed, check_shape, count, rearranged},
+    temporary::rearranged,
+    tensor::{Placed, check_shape, count},
     variant::Variant,
     walk::Index,
 };

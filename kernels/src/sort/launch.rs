@@ -13,7 +13,8 @@ use super::{
 use crate::{
     cumsum,
     lines::{Lines, other_axes},
-    tensor::{Placed, copy_of},
+    temporary::copy_of,
+    tensor::Placed,
     variant::Variant,
     walk::Index,
 };

@@ -4,42 +4,15 @@
 //! and then looks for calls. So at least one sees the other, provided that both have a memory fence
 //! between the two steps. To keep calls cheap, the exiting thread forces that fence on all threads.
 
-use std::{
-    cell::Cell,
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering, compiler_fence},
-    },
-    thread,
-    time::{Duration, Instant},
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use super::{
+    Purpose,
+    callers::Caller,
+    hooks,
+    pause::{IS_EXITING, IS_EXITING_THREAD, sit_out_pause},
 };
-
-use super::{Purpose, callers::Caller, hooks};
 use crate::{Error, Library};
-
-/// How long other threads are held back. The process is normally gone by then. If it is not, an
-/// exit handler may be waiting for one of them, or for a lock that it holds.
-const PAUSE: Duration = Duration::from_secs(2);
-const POLL: Duration = Duration::from_millis(1);
-
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
-static EXIT: Mutex<Exit> =
-    Mutex::new(Exit { paused_until: None, is_closed: [false; Library::EVERY.len()] });
-
-struct Exit {
-    /// `None` while the exiting thread waits for the calls in progress.
-    paused_until: Option<Instant>,
-    /// For each library, whether its exit handlers may have run.
-    is_closed: [bool; Library::EVERY.len()],
-}
-
-thread_local! {
-    static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
-}
-
-fn exit() -> MutexGuard<'static, Exit> {
-    EXIT.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The common case of a [`Call`], kept apart because every launch pays for it twice: the function
 /// has been called before, the thread has its record and is in no other call, and nobody is exiting.
@@ -140,46 +113,4 @@ fn end_slowly(caller: &Caller, is_borrowed: bool) {
     if is_borrowed {
         caller.release();
     }
-}
-
-/// Waits until the pause of calls is over. It returns with the lock held, so that the next pause
-/// cannot miss a call that is announced then.
-fn sit_out_pause() -> MutexGuard<'static, Exit> {
-    loop {
-        let exit = exit();
-        if IS_EXITING_THREAD.get() || exit.paused_until.is_some_and(|end| end <= Instant::now()) {
-            return exit;
-        }
-        drop(exit);
-        thread::sleep(10 * POLL);
-    }
-}
-
-/// Pauses the other threads' calls, and waits for those in progress. With a library, it also
-/// refuses all later calls into that one. Only a thread that is in `exit` may call this.
-pub(super) fn stop_calls(closing: Option<Library>) {
-    IS_EXITING_THREAD.set(true);
-    {
-        let mut exit = exit();
-        if let Some(library) = closing
-            && std::mem::replace(&mut exit.is_closed[library as usize], true)
-        {
-            return;
-        }
-        exit.paused_until = None;
-    }
-    if !IS_EXITING.swap(true, Ordering::SeqCst) && Caller::others().next().is_some() {
-        hooks::fence_all_threads();
-    }
-    let start = Instant::now();
-    for caller in Caller::others().filter(|caller| !caller.is_abandoned.load(Ordering::Relaxed)) {
-        while let seconds @ 1.. = caller.patience.load(Ordering::Acquire) {
-            if start.elapsed().as_secs() >= seconds.into() {
-                caller.is_abandoned.store(true, Ordering::Relaxed);
-                break;
-            }
-            thread::sleep(POLL);
-        }
-    }
-    exit().paused_until = Some(Instant::now() + PAUSE);
 }

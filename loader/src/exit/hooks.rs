@@ -15,7 +15,7 @@ use std::{
     },
 };
 
-use super::gate::stop_calls;
+use super::pause::stop_calls;
 use crate::Library;
 
 /// `exit` runs its thread's destructors before any handler, and nothing else runs those of the main
@@ -72,17 +72,6 @@ pub(super) fn close_before_handlers(library: Library) {
     // SAFETY: the C library runs the handler before it unloads this code. The call fails only with
     // no memory or after the last handler, and the other hooks remain.
     unsafe { libc::atexit(HANDLERS[library as usize]) };
-}
-
-/// Has the effect of a memory fence on every running thread of the process.
-pub(super) fn fence_all_threads() {
-    use libc::{MEMBARRIER_CMD_PRIVATE_EXPEDITED, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED};
-    let commands = [MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, MEMBARRIER_CMD_PRIVATE_EXPEDITED];
-    for command in commands {
-        // SAFETY: the call takes no pointer. Where it is forbidden, the time that it takes to fail
-        // is still longer than a processor holds back a store.
-        unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) };
-    }
 }
 
 type ExitFunction = unsafe extern "C" fn(c_int) -> !;

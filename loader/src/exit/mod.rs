@@ -1,8 +1,9 @@
 //! Lets a process exit while its other threads are calling the libraries.
 //!
 //! `exit` runs the libraries' exit handlers, which destroy what those threads are using. So each
-//! call is announced in its thread's record (`callers`), and the exiting thread first pauses new
-//! calls and waits for those in progress (`gate`). `hooks` learns that the process is exiting.
+//! call passes a `gate`, which announces it in its thread's record (`callers`). The exiting thread
+//! first pauses new calls and waits for those in progress (`pause`). `hooks` learns that the process
+//! is exiting.
 //!
 //! Windows needs none of this: it ends the other threads before any library is torn down.
 
@@ -12,6 +13,8 @@ mod callers;
 mod gate;
 #[cfg(target_os = "linux")]
 mod hooks;
+#[cfg(target_os = "linux")]
+mod pause;
 
 #[cfg(target_os = "linux")]
 pub(crate) use gate::{Call, PlainCall};
