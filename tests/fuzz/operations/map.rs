@@ -1,7 +1,9 @@
 //! Maps and copies. Each expression compiles its own kernels, so a few stand for all.
 
 use cutwater::{
-    Activation, DType,
+    Activation,
+    Activation::*,
+    DType,
     DType::*,
     Result, TensorMut,
     kernels::{Expr, copy, map, map_many},
@@ -28,6 +30,8 @@ enum Map {
     ScaleAndAdd,
     /// `silu(a) × b`.
     Gate,
+    /// The gradient of a function's argument `a`, from that of its result, `b`.
+    Gradient(Activation),
     /// `previous − a`, in f64.
     InPlace,
     /// `a` where it is less than `b`, and otherwise −∞.
@@ -75,10 +79,12 @@ fn draw_copy(draw: &mut Draw) -> Option<Case> {
 }
 
 fn draw_map(draw: &mut Draw) -> Option<Case> {
+    let gradient = Map::Gradient(draw.pick(&[Relu, Gelu, GeluTanh, Silu]));
     let map = draw.pick(&[
         Map::Fill,
         Map::ScaleAndAdd,
         Map::Gate,
+        gradient,
         Map::InPlace,
         Map::Mask,
         Map::Integers,
@@ -93,7 +99,11 @@ fn draw_map(draw: &mut Draw) -> Option<Case> {
             (dtype, draw.values(1, &[dtype]))
         }
     };
-    let values = if map == Map::Gate { values } else { draw.with_specials(values) };
+    let values = if matches!(map, Map::Gate | Map::Gradient(_)) {
+        values
+    } else {
+        draw.with_specials(values)
+    };
     let (names, role) = match map {
         Map::Fill => (&[][..], Role::Output),
         Map::InPlace | Map::Momentum => (&["a"][..], Role::Updated(values)),
@@ -129,6 +139,16 @@ impl Operation for Map {
             Self::Fill => map(stream, Expr::from(0.3f32), output),
             Self::ScaleAndAdd => map(stream, load("a") * 0.3 + load("b"), output),
             Self::Gate => map(stream, load("a").silu() * load("b"), output),
+            Self::Gradient(activation) => {
+                let gradient = match activation {
+                    Relu => Expr::relu_gradient,
+                    Gelu => Expr::gelu_gradient,
+                    GeluTanh => Expr::gelu_tanh_gradient,
+                    Silu => Expr::silu_gradient,
+                    other => unreachable!("{other} is not drawn"),
+                };
+                map(stream, gradient(load("a"), load("b")), output)
+            }
             Self::InPlace => {
                 map(stream, Expr::<f64>::previous() - Expr::load(&inputs["a"]), output)
             }
@@ -178,11 +198,12 @@ impl Operation for Map {
                     .collect::<Expected>()
                     .losing(FUNCTION_LOSS),
                 Self::Gate => {
-                    let value = Expected::exactly(a).activated(Some(Activation::Silu), F64).value;
+                    let value = Expected::exactly(a).activated(Some(Silu), F64).value;
                     Expected { value, slack: FUNCTION_LOSS * value.abs().max(1.0) }
                         .rounded(F32)
                         .times(b)
                 }
+                Self::Gradient(activation) => Expected::exactly(b).through(*activation, a, F32),
                 Self::InPlace => Expected::exactly(hosts["output"].at(index) - a),
                 Self::Mask => Expected::exactly(if a < b { a } else { f64::NEG_INFINITY }),
                 Self::Integers => {

@@ -1,4 +1,4 @@
-//! Packed weights, and looking up their rows.
+//! Packed weights, and dequantizing all their rows or those that are looked up.
 
 use std::{fmt, sync::OnceLock};
 
@@ -148,27 +148,37 @@ fn draw(draw: &mut Draw) -> Option<Case> {
     let end = rows as f64;
     let indices =
         draw.pick(&[Values::around(end / 2.0, end * 0.6 + 1.0), Values::around(end - 2.0, 4.0)]);
-    let mut operands = vec![Operand::input(
+    let indices = Operand::input(
         "indices",
         draw.pick(&INTEGERS),
         &[outer, count],
         draw.with_specials(indices),
-    )];
+    );
+    let (mut operands, looked_up) =
+        if draw.once_in(3) { (vec![], &[rows][..]) } else { (vec![indices], &[outer, count][..]) };
     let table = Packed::draw(draw, [rows, width], &mut operands)?;
-    operands.push(Operand::output("output", draw.pick(&FLOATS), &[outer, count, table.width()]));
+    let shape = [looked_up, &[table.width()]].concat();
+    operands.push(Operand::output("output", draw.pick(&FLOATS), &shape));
     Some(Case::new(Gather(table), operands))
 }
 
 impl Operation for Gather {
     fn run(&self, call: Call<'_>, outputs: &mut [TensorMut<'_>]) -> Result<()> {
-        self.0.on_gpu(call)?.gather(call.stream, &call.inputs["indices"], &mut outputs[0])
+        let table = self.0.on_gpu(call)?;
+        match call.inputs.get("indices") {
+            Some(indices) => table.gather(call.stream, indices, &mut outputs[0]),
+            None => table.dequantize(call.stream, &mut outputs[0]),
+        }
     }
 
     fn reference<'a>(&'a self, hosts: &'a Named<HostTensor>, _: Options) -> Reference<'a> {
         let weight = self.0.on_host(hosts);
-        Box::new(move |_, index| match hosts["indices"].at(&index[..2]) {
+        let row_at = |index: &[usize]| {
+            hosts.get("indices").map_or(index[0] as f64, |own| own.at(&index[..2]))
+        };
+        Box::new(move |_, index| match row_at(index) {
             row if (0.0..self.0.shape[0] as f64).contains(&row) => {
-                let Weight { value, magnitude } = weight([row as usize, index[2]]);
+                let Weight { value, magnitude } = weight([row as usize, index[index.len() - 1]]);
                 Expected { value, slack: f64::from(f32::EPSILON) * magnitude }
             }
             _ => Expected::exactly(0.0),

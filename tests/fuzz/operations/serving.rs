@@ -153,6 +153,8 @@ struct Attention {
     window: Option<usize>,
     scale: Option<f32>,
     soft_cap: Option<f32>,
+    /// Whether any new keys are appended by a call of their own.
+    appends_apart: bool,
 }
 
 fn draw_attention(draw: &mut Draw) -> Option<Case> {
@@ -269,6 +271,7 @@ fn draw_attention(draw: &mut Draw) -> Option<Case> {
         window: draw.once_in(3).then(|| draw.pick(&[1, 16, 100, 1024, usize::MAX])),
         scale: draw.once_in(4).then(|| draw.pick(&[0.3, 0.01])),
         soft_cap: draw.once_in(5).then(|| draw.pick(&[1.0, 50.0])),
+        appends_apart: draw.once_in(3),
     };
     Some(Case::new(attention, operands))
 }
@@ -297,6 +300,12 @@ impl Operation for Attention {
         let attention = self.scale.into_iter().fold(attention, CachedAttention::scale);
         let attention = self.soft_cap.into_iter().fold(attention, CachedAttention::soft_cap);
         match outputs {
+            [output, keys, values] if self.appends_apart => {
+                let new = ["new_keys", "new_values"].map(|name| &inputs[name]);
+                attention.append(stream, new, (keys, values))?;
+                let read = [&inputs["queries"], &keys.as_tensor(), &values.as_tensor()];
+                attention.run(stream, read, output)
+            }
             [output, keys, values] => {
                 let read = ["queries", "new_keys", "new_values"].map(|name| &inputs[name]);
                 attention.append_and_run(stream, read, (keys, values), output)
