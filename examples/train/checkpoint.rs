@@ -1,6 +1,7 @@
 //! A run's state as a safetensors file, which is replaced whole or not at all.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io::{ErrorKind, Read},
     path::{Path, PathBuf},
@@ -38,6 +39,11 @@ impl Checkpoint {
             format!("cannot save to {name}: {fault}; choose a folder that can be written")
         })?;
         if fs::metadata(path).is_err_and(|fault| fault.kind() == ErrorKind::NotFound) {
+            // `Path` overlooks a last `/` or `/.`, and the system does not.
+            let file = path.file_name().map(OsStr::as_encoded_bytes);
+            if !file.is_some_and(|file| path.as_os_str().as_encoded_bytes().ends_with(file)) {
+                Err(format!("cannot save to {name}: it names a folder; give a file's name"))?;
+            }
             return Ok(None);
         }
         Ok(Some(Self::read(path, shape).map_err(|fault| {

@@ -201,6 +201,8 @@ fn bad_files_and_options_are_refused_before_the_gpu_is_opened() -> Outcome {
         ("@text --checkpoint @text", "no checkpoint of this program"),
         ("@text --checkpoint @.", "no regular file"),
         ("@text --checkpoint @missing/run", "cannot save"),
+        ("@text --checkpoint @missing/", "it names a folder"),
+        ("@text --checkpoint @missing/.", "it names a folder"),
     ] {
         let word = |word: &str| {
             word.strip_prefix('@').map_or(word.into(), |name| folder.path().join(name))
