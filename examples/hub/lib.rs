@@ -9,12 +9,12 @@ use std::{
     env,
     error::Error,
     fs::{self, File},
-    io,
+    io::{self, Read},
     path::{Path, PathBuf},
-    process,
     time::Duration,
 };
 
+use fs4::FileExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use ureq::{
     Agent,
@@ -77,12 +77,7 @@ impl Repository {
         if path.exists() {
             return Ok(Some(path));
         }
-        // The file has its name only once it is whole.
-        let draft = self.folder.join(format!("{file}.{}", process::id()));
-        let Err(fault) = self.download(&url, &draft) else {
-            return Ok(fs::rename(draft, &path).map(|()| Some(path))?);
-        };
-        let _ = fs::remove_file(draft);
+        let Err(fault) = self.store(&url, &path) else { return Ok(Some(path)) };
         let remedy = match fault.downcast_ref() {
             Some(ureq::Error::StatusCode(404)) => return Ok(None),
             Some(ureq::Error::StatusCode(401 | 403)) => {
@@ -91,6 +86,22 @@ impl Repository {
             _ => format!("try again, or save it as {}", path.display()),
         };
         Err(format!("cannot fetch {url} ({fault}); {remedy}").into())
+    }
+
+    /// The file has its name only once it is whole. Processes take turns with one draft, so the next
+    /// download replaces what an interrupted one left.
+    fn store(&self, url: &str, path: &Path) -> Outcome {
+        let (lock, draft) = (create(&self.folder.join(".lock"))?, self.folder.join(".draft"));
+        if FileExt::try_lock(&lock).is_err() {
+            eprintln!("Waiting for another download to {}", self.folder.display());
+            FileExt::lock(&lock)?;
+        }
+        if path.exists() {
+            return Ok(());
+        }
+        self.download(url, &draft).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        Ok(fs::rename(draft, path)?)
     }
 
     fn download(&self, url: &str, to: &Path) -> Outcome {
@@ -102,7 +113,16 @@ impl Repository {
         eprintln!("Fetching {url}");
         let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
         bar.set_style(ProgressStyle::with_template(BAR)?);
-        io::copy(&mut bar.wrap_read(body.into_reader()), &mut create(to)?)?;
+        let is_html = body.mime_type() == Some("text/html");
+        let (mut body, mut start) = (bar.wrap_read(body.into_reader()), Vec::new());
+        body.by_ref().take(64).read_to_end(&mut start)?;
+        let opening = start.trim_ascii().to_ascii_lowercase();
+        if is_html || opening.starts_with(b"<!doctype html") || opening.starts_with(b"<html") {
+            return Err(
+                "a web page came instead, perhaps the login of a network or a mirror".into()
+            );
+        }
+        io::copy(&mut start.chain(body), &mut create(to)?)?;
         Ok(())
     }
 }
