@@ -54,8 +54,9 @@ fn classify(photo: &Path, model: &Path) -> Outcome {
     ranked.sort_by(|(_, a), (_, b)| b.total_cmp(a));
     let weight = |logit: f32| (logit - ranked[0].1).exp();
     let total: f32 = ranked.iter().map(|&(_, logit)| weight(logit)).sum();
-    let names =
-        class_names().inspect_err(|error| eprintln!("no class names: {error}")).unwrap_or_default();
+    let names = class_names(ranked.len())
+        .inspect_err(|error| eprintln!("no class names: {error}"))
+        .unwrap_or_default();
     for &(class, logit) in ranked.iter().take(5) {
         let name = names[class.to_string()].as_str().unwrap_or_default();
         println!("{:5.1}%  {class:3} {name}", 100.0 * weight(logit) / total);
@@ -64,7 +65,18 @@ fn classify(photo: &Path, model: &Path) -> Outcome {
 }
 
 /// ImageNet's class names, by their numbers as text. timm's repositories do not have them.
-fn class_names() -> Outcome<serde_json::Value> {
+fn class_names(classes: usize) -> Outcome<serde_json::Value> {
+    if classes != 1000 {
+        return Err(format!("the model has {classes} classes, and ImageNet has 1000").into());
+    }
     let config = fs::read(Repository::new("microsoft/resnet-50")?.fetch("config.json")?)?;
     Ok(serde_json::from_slice::<serde_json::Value>(&config)?["id2label"].clone())
+}
+
+#[test]
+fn other_classes_do_not_get_imagenets_names() {
+    for classes in [10, 1001] {
+        let error = class_names(classes).unwrap_err().to_string();
+        assert_eq!(error, format!("the model has {classes} classes, and ImageNet has 1000"));
+    }
 }
