@@ -12,6 +12,9 @@ use super::{Text, local, token_number};
 const UNKNOWN: u64 = 2;
 const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
+/// Special tokens that end an answer, of which a file often names only one.
+const ENDS: [&str; 5] =
+    ["<|eot_id|>", "<|end_of_text|>", "<|eom_id|>", "<|im_end|>", "<|endoftext|>"];
 /// How Llama 3 splits text into words.
 const LLAMA_3_WORDS: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
@@ -53,12 +56,16 @@ pub(super) fn read(metadata: &Value) -> Outcome<Text> {
             "special_tokens": {first: {"id": first, "ids": [number("bos")], "tokens": [first]}},
         });
     }
+    let tokenizer: Tokenizer = described.to_string().parse().map_err(local)?;
+    // The end of the text, of a turn, and of a message.
+    let named = ["eos", "eot", "eom"].map(number);
+    let spelt = ENDS.map(|end| tokenizer.get_added_vocabulary().get_vocab().get(end).copied());
     Ok(Text {
-        tokenizer: described.to_string().parse::<Tokenizer>().map_err(local)?,
+        tokenizer,
         template: metadata["tokenizer.chat_template"].as_str().map(String::from),
         bounds: ["bos", "eos"].map(|role| spelling(role).unwrap_or("").into()),
-        // The end of the text, of a turn, and of a message.
-        end_tokens: ["eos", "eot", "eom"].into_iter().filter_map(number).collect(),
+        chat_start: number("bos").filter(|_| adds_first),
+        end_tokens: named.into_iter().chain(spelt).flatten().collect(),
     })
 }
 

@@ -10,18 +10,23 @@ use cutwater_llama::{
     Outcome,
     checkpoint::{Checkpoint, read_json, read_text},
 };
+use jiff::{ZonedDateTime, fmt::strtime};
 use minijinja::{Environment, ErrorKind, context, syntax::SyntaxConfig};
 use serde_json::Value;
 use tokenizers::Tokenizer;
 
 /// A template that takes more instructions is stopped.
 const FUEL: u64 = 1_000_000;
+pub(crate) const NO_TOKENIZER: &str = "it has no tokenizer.json; load its tokenizer in \
+    transformers and call save_pretrained, or use a GGUF file";
 
 pub(crate) struct Text {
     tokenizer: Tokenizer,
     template: Option<String>,
     /// The first token and the last, as a template writes them.
     bounds: [String; 2],
+    /// Starts a chat even if the template leaves it out, as in llama.cpp but not in transformers.
+    chat_start: Option<u32>,
     /// Any of these ends an answer.
     pub(crate) end_tokens: Vec<u32>,
 }
@@ -36,8 +41,10 @@ impl Text {
     fn of_folder(folder: &Path) -> Outcome<Self> {
         let present = |file| Some(folder.join(file)).filter(|path| path.exists());
         let optional = |file| present(file).map_or(Ok(Value::Null), |path| read_json(&path));
-        let mut tokenizer: Tokenizer =
-            read_text(&folder.join("tokenizer.json"))?.parse().map_err(local)?;
+        let described = read_text(&present("tokenizer.json").ok_or(NO_TOKENIZER)?)?;
+        let mut tokenizer: Tokenizer = described.parse().map_err(|fault| {
+            format!("tokenizer.json is damaged ({fault}); delete it and download it again")
+        })?;
         // Either would change a prompt in silence.
         tokenizer.with_padding(None).with_truncation(None).map_err(local)?;
 
@@ -58,20 +65,22 @@ impl Text {
             let several = ends.as_array().into_iter().flatten();
             end_tokens.extend(several.chain([ends]).filter_map(token_number));
         }
-        Ok(Self { tokenizer, template, bounds, end_tokens })
+        Ok(Self { tokenizer, template, bounds, chat_start: None, end_tokens })
     }
 
     pub(crate) fn has_template(&self) -> bool {
         self.template.is_some()
     }
 
-    /// In a chat the prompt is the user's turn, and the template adds any first token.
+    /// In a chat the prompt is the user's turn.
     pub(crate) fn encode(&self, prompt: &str, is_chat: bool) -> Outcome<Vec<u32>> {
         let template = self.template.as_ref().filter(|_| is_chat);
         let chat = template.map(|template| self.render(template, prompt)).transpose();
         let chat = chat.map_err(|fault| format!("the chat template fails ({fault}); use --raw"))?;
         let tokens = self.tokenizer.encode(chat.as_deref().unwrap_or(prompt), chat.is_none());
-        Ok(tokens.map_err(local)?.get_ids().into())
+        let tokens = tokens.map_err(local)?.get_ids().to_vec();
+        let start = self.chat_start.filter(|start| chat.is_some() && tokens.first() != Some(start));
+        Ok(start.into_iter().chain(tokens).collect())
     }
 
     /// With the settings that templates are written for, which are those of transformers.
@@ -80,21 +89,40 @@ impl Text {
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         jinja.set_fuel(Some(FUEL));
-        jinja.add_function("raise_exception", |message: String| {
-            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+        let failure = |message: String| minijinja::Error::new(ErrorKind::InvalidOperation, message);
+        jinja.add_function("raise_exception", move |message| Err::<(), _>(failure(message)));
+        jinja.add_function("strftime_now", move |format: String| {
+            strtime::format(format, &ZonedDateTime::now())
+                .map_err(|fault| failure(fault.to_string()))
         });
+        // Jinja2 reads every kind of line end as `\n`, and minijinja does not.
+        let template = template.replace("\r\n", "\n").replace('\r', "\n");
         let [bos_token, eos_token] = self.bounds.clone();
         let messages = vec![context!(role => "user", content => prompt)];
         jinja.render_str(
-            template,
+            template.trim_start_matches('\u{feff}'),
             context!(messages, bos_token, eos_token, add_generation_prompt => true),
         )
     }
 
     /// Gives the text that each token adds. A part of a character waits for the rest.
     pub(crate) fn pieces(&self) -> impl FnMut(u32) -> Outcome<String> {
-        let mut stream = self.tokenizer.decode_stream(true);
-        move |token| Ok(stream.step(token).map_err(local)?.unwrap_or_default())
+        let (mut stream, mut waiting) = (self.tokenizer.decode_stream(true), Vec::new());
+        move |token| {
+            waiting.push(token);
+            let piece = match stream.step(token) {
+                Ok(None) => return Ok(String::new()),
+                Ok(Some(piece)) => piece,
+                // A stray byte spoils the bytes before it, which are printed already. Start anew.
+                Err(_) => {
+                    stream = self.tokenizer.decode_stream(true);
+                    stream.step(token).map_err(local)?;
+                    self.tokenizer.decode(&waiting, true).map_err(local)?
+                }
+            };
+            waiting.clear();
+            Ok(piece)
+        }
     }
 }
 

@@ -77,3 +77,75 @@ fn a_folder_gives_its_template_and_every_end_token() {
     let error = Text::of_folder(folder.path()).unwrap().encode("a", true).unwrap_err().to_string();
     assert!(error.contains("no system turn") && error.contains("--raw"), "{error}");
 }
+
+#[test]
+fn a_gguf_file_ends_at_special_tokens_that_it_does_not_name() {
+    let mut metadata = byte_level("llama-bpe");
+    metadata["tokenizer.ggml.merges"] = json!([]);
+    metadata["tokenizer.ggml.tokens"] = json!([
+        "<s>",
+        "</s>",
+        "<|eot_id|>",
+        "<|end_of_text|>",
+        "<|eom_id|>",
+        "<|im_end|>",
+        "<|endoftext|>",
+        "<|im_start|>",
+    ]);
+    metadata["tokenizer.ggml.token_type"] = json!([3, 3, 3, 3, 3, 4, 3, 3]);
+    assert_eq!(gguf::read(&metadata).unwrap().end_tokens, [1, 2, 3, 4, 5, 6]);
+    metadata["tokenizer.ggml.token_type"] = json!([3, 3, 3, 1, 1, 1, 1, 1]);
+    assert_eq!(gguf::read(&metadata).unwrap().end_tokens, [1, 2]);
+}
+
+#[test]
+fn a_gguf_chat_has_one_start_token_if_the_file_asks_for_it() {
+    for (template, adds_first, expected) in
+        [("a", true, &[0, 2][..]), ("{{ bos_token }}a", true, &[0, 2]), ("a", false, &[2])]
+    {
+        let mut metadata = byte_level("smollm");
+        metadata["tokenizer.chat_template"] = template.into();
+        metadata["tokenizer.ggml.add_bos_token"] = adds_first.into();
+        assert_eq!(gguf::read(&metadata).unwrap().encode("", true).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_template_reads_the_same_however_it_was_saved() {
+    let text = gguf::read(&byte_level("smollm")).unwrap();
+    let template = "{% if true %}\na\n{{ '1\n' + messages[0].content }}{% endif %}\n";
+    for (mark, end) in [("", "\n"), ("", "\r\n"), ("", "\r"), ("\u{feff}", "\r\n")] {
+        let saved = format!("{mark}{}", template.replace('\n', end));
+        assert_eq!(text.render(&saved, "b\r\n").unwrap(), "a\n1\nb\r\n", "{saved:?}");
+    }
+}
+
+#[test]
+fn a_template_is_told_the_date() {
+    let text = gguf::read(&byte_level("smollm")).unwrap();
+    let before = ZonedDateTime::now().date().to_string();
+    let told = text.render("{{ strftime_now('%Y-%m-%d') }}", "").unwrap();
+    assert!(told == before || told == ZonedDateTime::now().date().to_string(), "{told}");
+    assert!(text.render("{{ strftime_now('%') }}", "").is_err());
+}
+
+#[test]
+fn a_stray_byte_is_printed_as_a_replacement_character() {
+    let text = gguf::read(&json!({
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": ["▁Hi", "<0x0A>", "<0xF0>", "<0x9F>", "▁there", "▁"],
+    }));
+    let printed = pieces(&text.unwrap(), &[0, 1, 2, 3, 4, 4, 1, 3, 5, 0]).concat();
+    assert_eq!(printed, "Hi\n\u{fffd}\u{fffd} there there\n\u{fffd}  Hi");
+}
+
+#[test]
+fn a_missing_or_damaged_tokenizer_names_its_remedy() {
+    let folder = tempfile::tempdir().unwrap();
+    for (file, remedy) in [("tokenizer.model", "save_pretrained"), ("tokenizer.json", "delete it")]
+    {
+        fs::write(folder.path().join(file), "{").unwrap();
+        let error = Text::of_folder(folder.path()).err().unwrap().to_string();
+        assert!(error.contains(remedy), "{error}");
+    }
+}
