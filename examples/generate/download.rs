@@ -8,6 +8,8 @@ use cutwater_llama::{
     checkpoint::{folder_config, read_json, shards},
 };
 
+use crate::text::NO_TOKENIZER;
+
 pub(crate) fn locate(model: &Path) -> Outcome<PathBuf> {
     if model.exists() {
         return Ok(model.into());
@@ -18,7 +20,9 @@ pub(crate) fn locate(model: &Path) -> Outcome<PathBuf> {
         [owner, model, file] if file.ends_with(".gguf") => {
             Repository::new(&format!("{owner}/{model}"))?.fetch(file)
         }
-        [_, model] if !model.ends_with(".gguf") => fetch_folder(name),
+        [_, model] if !model.ends_with(".gguf") => {
+            Ok(fetch_folder(name).map_err(|fault| format!("cannot use {name}: {fault}"))?)
+        }
         _ => Err(format!(
             "{name} does not exist; give a folder, a GGUF file, or on the hub OWNER/MODEL or \
              OWNER/MODEL/FILE.gguf"
@@ -29,14 +33,15 @@ pub(crate) fn locate(model: &Path) -> Outcome<PathBuf> {
 fn fetch_folder(name: &str) -> Outcome<PathBuf> {
     let repository = Repository::new(name)?;
     // Another architecture is refused before its weights are fetched.
-    folder_config(&read_json(&repository.fetch("config.json")?)?)
-        .map_err(|fault| format!("cannot use {name}: {fault}"))?;
-    repository.fetch("tokenizer.json")?;
+    folder_config(&read_json(&repository.fetch("config.json")?)?)?;
+    repository.fetch_optional("tokenizer.json")?.ok_or(NO_TOKENIZER)?;
     for file in ["tokenizer_config.json", "generation_config.json", "chat_template.jinja"] {
         repository.fetch_optional(file)?;
     }
-    let index = repository.fetch_optional("model.safetensors.index.json")?;
-    for file in shards(index.as_deref())? {
+    if repository.fetch_optional("model.safetensors")?.is_none() {
+        repository.fetch_optional("model.safetensors.index.json")?;
+    }
+    for file in shards(repository.folder())? {
         repository.fetch(&file)?;
     }
     Ok(repository.folder().into())

@@ -21,15 +21,18 @@ use crate::{
 
 /// The format's own limit.
 const LONGEST_HEADER: u64 = 100_000_000;
+const NO_WEIGHTS: &str = "it has no model.safetensors and no index of shards; load the model in \
+    transformers and call save_pretrained, or use a GGUF file";
 
 pub(super) fn open(folder: &Path) -> Outcome<Checkpoint> {
-    let config = config(&read_json(&folder.join("config.json"))?)?;
-    let index = Some(folder.join("model.safetensors.index.json")).filter(|index| index.exists());
+    let mut config = config(&read_json(&folder.join("config.json"))?)?;
     let mut tensors = BTreeMap::new();
-    for file in shards(index.as_deref())? {
+    for file in shards(folder)? {
         let listed = list(&folder.join(&file));
         tensors.extend(listed.map_err(|fault| format!("cannot read {file}: {fault}"))?);
     }
+    // As in transformers, a stored head counts for more than the configuration.
+    config.is_tied &= !tensors.contains_key(&name(Weight::Head));
     Ok(Checkpoint { config, metadata: None, tensors, name })
 }
 
@@ -41,15 +44,21 @@ pub fn read_text(file: &Path) -> Outcome<String> {
 }
 
 pub fn read_json(file: &Path) -> Outcome<Value> {
-    Ok(serde_json::from_str(&read_text(file)?)
-        .map_err(|fault| format!("{} is not whole JSON: {fault}", file.display()))?)
+    Ok(serde_json::from_str(&read_text(file)?).map_err(|fault| {
+        format!(
+            "{} is not whole JSON ({fault}); mend it, or delete it and download it again",
+            file.display()
+        )
+    })?)
 }
 
-/// The names of the files of weights, of which there is one unless an index lists them.
-pub fn shards(index: Option<&Path>) -> Outcome<BTreeSet<String>> {
-    let Some(index) = index.map(read_json).transpose()? else {
+/// The names of the files of weights, of which a single one comes first: an index may be stale.
+pub fn shards(folder: &Path) -> Outcome<BTreeSet<String>> {
+    if folder.join("model.safetensors").exists() {
         return Ok(["model.safetensors".into()].into());
-    };
+    }
+    let index = Some(folder.join("model.safetensors.index.json")).filter(|index| index.exists());
+    let index = read_json(&index.ok_or(NO_WEIGHTS)?)?;
     let files = index["weight_map"].as_object().ok_or("its index has no weight_map")?;
     let file = |value: &Value| match value.as_str() {
         Some(name) if Path::new(name).file_name() == Some(name.as_ref()) => Ok(name.into()),

@@ -28,7 +28,10 @@ pub(super) fn open(path: &Path) -> Outcome<Checkpoint> {
 
     let slowing = match metadata["llama.rope.scaling.type"].as_str() {
         Some("none") => 1.0,
-        None | Some("linear") => real("rope.scaling.factor", Some(1.0))?,
+        // Older files have the second key.
+        None | Some("linear") => {
+            real("rope.scaling.factor", Some(real("rope.scale_linear", Some(1.0))?))?
+        }
         Some(other) => {
             Err(format!("its rope scaling is {other}; use a Llama with none or linear"))?
         }

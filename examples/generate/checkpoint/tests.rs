@@ -44,6 +44,10 @@ fn write_folder() -> TempDir {
 
 /// The same model, with room for weights in Q8_0, which is the type numbered 8.
 fn gguf_bytes(architecture: &str, type_number: u32) -> Vec<u8> {
+    gguf_bytes_with(architecture, type_number, &[])
+}
+
+fn gguf_bytes_with(architecture: &str, type_number: u32, more: &[(&str, u32)]) -> Vec<u8> {
     let long = |number: usize| (number as u64).to_le_bytes().to_vec();
     let short = |number: u32| number.to_le_bytes().to_vec();
     let text = |text: &str| [long(text.len()), text.into()].concat();
@@ -55,16 +59,17 @@ fn gguf_bytes(architecture: &str, type_number: u32) -> Vec<u8> {
         ("feed_forward_length", 64),
         ("context_length", 4),
     ];
-    let mut header = vec![b"GGUF".into(), short(3), long(config().weights().count()), long(8)];
+    let (tensors, entries) = (config().weights().count(), 8 + more.len());
+    let mut header = vec![b"GGUF".into(), short(3), long(tensors), long(entries)];
     header.extend([text("general.architecture"), short(8), text(architecture)]);
     header.extend([
         text("llama.attention.layer_norm_rms_epsilon"),
         short(6),
         short(0.5f32.to_bits()),
     ]);
-    header.extend(
-        counts.map(|(key, n)| [text(&format!("llama.{key}")), short(4), short(n)]).concat(),
-    );
+    for &(key, n) in counts.iter().chain(more) {
+        header.extend([text(&format!("llama.{key}")), short(4), short(n)]);
+    }
     let mut data = Vec::new();
     for (place, weight) in (0..).zip(config().weights()) {
         let shape = config().shape(weight);
@@ -167,5 +172,48 @@ fn a_prompt_must_leave_room_for_an_answer() {
     assert_eq!(config().room_after(&[0, 1, 2]).unwrap(), 1);
     for (prompt, words) in [(&[0; 4][..], "context of 4"), (&[], "no tokens"), (&[3], "token 3")] {
         assert!(config().room_after(prompt).unwrap_err().to_string().contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_stored_head_is_used_though_the_configuration_ties_it() {
+    let folder = write_folder();
+    let tied = with(json!({"tie_word_embeddings": true}));
+    fs::write(folder.path().join("config.json"), tied.to_string()).unwrap();
+    assert_reads(folder.path(), &config(), Encoding::Float(DType::F16));
+
+    let file = folder.path().join("model.safetensors.index.json");
+    let mut index = read_json(&file).unwrap();
+    index["weight_map"].as_object_mut().unwrap().remove("lm_head.weight");
+    fs::write(file, index.to_string()).unwrap();
+    assert!(Checkpoint::open(folder.path()).unwrap().config.is_tied);
+}
+
+#[test]
+fn both_keys_of_linear_scaling_slow_a_gguf_file() {
+    let folder = tempdir().unwrap();
+    let file = folder.path().join("model.gguf");
+    let (older, newer) = (("rope.scale_linear", 4), ("rope.scaling.factor", 2));
+    for (keys, first) in [(&[older][..], 0.25), (&[newer], 0.5), (&[older, newer], 0.5)] {
+        fs::write(&file, gguf_bytes_with("llama", 8, keys)).unwrap();
+        assert_eq!(Checkpoint::open(&file).unwrap().config.frequencies[0], first);
+    }
+}
+
+#[test]
+fn a_single_file_comes_before_an_index() {
+    let folder = write_folder();
+    fs::write(folder.path().join("model.safetensors"), "").unwrap();
+    assert_eq!(Vec::from_iter(shards(folder.path()).unwrap()), ["model.safetensors"]);
+}
+
+#[test]
+fn a_folder_with_unusable_files_names_its_remedy() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("pytorch_model.bin"), "").unwrap();
+    for (json, remedy) in [(settings().to_string(), "save_pretrained"), ("<p>".into(), "delete it")]
+    {
+        fs::write(folder.path().join("config.json"), json).unwrap();
+        assert_refused(folder.path(), remedy);
     }
 }
