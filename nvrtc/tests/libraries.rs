@@ -1,12 +1,13 @@
 //! The real NVRTC, with no GPU.
 
-mod cache;
-mod compiling;
-mod cuda_headers;
-mod exit;
-mod includes;
-mod nvcc;
-#[path = "../support/mod.rs"]
+mod libraries {
+    pub(crate) mod cache;
+    pub(crate) mod compiling;
+    pub(crate) mod cuda_headers;
+    pub(crate) mod exit;
+    pub(crate) mod includes;
+    pub(crate) mod nvcc;
+}
 mod support;
 
 use std::{error::Error, fs, path::PathBuf, process::ExitCode};
@@ -14,6 +15,7 @@ use std::{error::Error, fs, path::PathBuf, process::ExitCode};
 use cutwater_core::ComputeCapability;
 use cutwater_nvrtc::{Program, Target};
 use cutwater_testing::{Library, Need};
+use libraries::{cache, compiling, cuda_headers, exit, includes, nvcc};
 
 const AMPERE: ComputeCapability = ComputeCapability::new(8, 0);
 
