@@ -79,7 +79,7 @@ impl Search<'_> {
                 };
                 match attempt {
                     Ok(found) => {
-                        if prospect.place.reach == Reach::Fallbacks {
+                        if prospect.place.reach != Reach::Main {
                             let files = family.companions.iter().chain([&family.main]);
                             let paths = files.map(|file| file.path.clone());
                             self.session.from_fallbacks.borrow_mut().extend(paths);

@@ -162,13 +162,14 @@ impl Search<'_> {
     ///
     /// The first good NVRTC or cuBLAS in the search order sets it. cuDNN is the hardest to match,
     /// so it decides instead if it comes no later, or if nobody asked for that first one.
-    /// The fallbacks have a say only if nothing else has one.
+    /// The fallbacks have a say only if nothing else has one, and the last resorts after them.
     pub(super) fn preferred_major(&self) -> Option<u32> {
-        self.reaching(Reach::Main, || self.major_within_reach())
-            .or_else(|| self.major_within_reach())
+        self.reaching(Reach::Main, || self.major_within(Reach::Main))
+            .or_else(|| self.major_within(Reach::Fallbacks))
+            .or_else(|| self.major_within(Reach::LastResorts))
     }
 
-    fn major_within_reach(&self) -> Option<u32> {
+    fn major_within(&self, reach: Reach) -> Option<u32> {
         let [nvrtc, cublas] =
             [Library::Nvrtc, Library::CublasLt].map(|library| self.prospects(library));
         let good = |prospects: &[Prospect]| -> Vec<_> {
@@ -177,7 +178,7 @@ impl Search<'_> {
                 let is_good = self.own_drawback(prospect, family).is_none();
                 is_good.then_some((prospect.place.rank, prospect.place.origin, family.major))
             };
-            prospects.iter().filter_map(summary).collect()
+            prospects.iter().filter(|it| it.place.reach <= reach).filter_map(summary).collect()
         };
         let (nvrtc, cublas) = (good(&nvrtc), good(&cublas));
         let &(rank, origin, major) = cublas.iter().chain(&nvrtc).min_by_key(|(rank, ..)| *rank)?;

@@ -11,6 +11,7 @@
 //! `choice` opens them until one works, after any `helpers`. `findings` and `state` have the
 //! types that these steps share.
 
+mod asdf;
 mod by_version;
 mod choice;
 mod collector;

@@ -45,6 +45,8 @@ impl fmt::Display for Origin {
 pub(super) enum Reach {
     Main,
     Fallbacks,
+    /// The rarer Pythons. They are searched along with the fallbacks, but never outrank one.
+    LastResorts,
 }
 
 /// One step of the search. In patterns, `*` is any text, `#` a version, and `{arch}` the processor.

@@ -26,10 +26,8 @@ impl Search<'_> {
         let main = || self.reaching(Reach::Main, || self.places(library));
         let places = match (key.1, self.demanded(library)) {
             (Reach::Main, demanded) => Rc::new(self.collect_places(library, demanded)),
-            (Reach::Fallbacks, Some(_)) => main(),
-            (Reach::Fallbacks, None) => {
-                Rc::new(self.add_fallbacks(library, Places::clone(&main())))
-            }
+            (_, Some(_)) => main(),
+            (_, None) => Rc::new(self.add_fallbacks(library, Places::clone(&main()))),
         };
         self.places.borrow_mut().insert(key, places.clone());
         places
@@ -282,6 +280,7 @@ impl Collector<'_> {
         let find = || python::installs(search.machine, self.executable().as_deref());
         let installs = search.python.get_or_init(find);
         for install in &installs.list {
+            self.reach = install.reach;
             self.add_tree(install.origin, &install.root, install.folders.clone());
         }
         if installs.is_cut_short {

@@ -6,7 +6,7 @@ use super::{glob, names, values};
 use crate::machine::Machine;
 
 /// How many of the versions in one selection are looked at.
-const MOST_VERSIONS: usize = 16;
+pub(super) const MOST_VERSIONS: usize = 16;
 
 /// The prefixes of the selected versions of the pyenv at `root`, in its own order.
 pub(super) fn selected(machine: &dyn Machine, root: &Path) -> Vec<PathBuf> {
@@ -40,8 +40,8 @@ fn local_selection(machine: &dyn Machine) -> Option<String> {
 
 /// The version called `name`, or else the latest release that starts with it, as 3.12.4 does with
 /// 3.12.
-fn installed(machine: &dyn Machine, versions: &Path, name: &str) -> Option<PathBuf> {
-    // A `.python-version` comes with any download, so it may only choose among what is installed.
+pub(super) fn installed(machine: &dyn Machine, versions: &Path, name: &str) -> Option<PathBuf> {
+    // A file of versions comes with any download, so it may only choose among what is installed.
     let stays_inside =
         Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
     if name.is_empty() || !stays_inside {

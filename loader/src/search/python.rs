@@ -5,11 +5,15 @@
 //! imported from, such as a prefix's `site-packages`.
 
 use std::{
-    collections::HashSet,
+    collections::{HashSet, VecDeque},
     path::{Path, PathBuf},
 };
 
-use super::{layouts, order::Origin, pyenv, system, values};
+use super::{
+    asdf, glob, layouts, names,
+    order::{Origin, Reach},
+    pyenv, system, values,
+};
 use crate::machine::{Machine, Os};
 
 /// How many prefixes, sites and `.pth` files are looked at in all.
@@ -18,17 +22,21 @@ pub(super) const MOST_VISITS: usize = 2048;
 pub(super) const MOST_DEPTH: usize = 16;
 /// The deepest of conda's activations that is looked at.
 const MOST_STACKED: usize = 32;
+/// How many folders are listed for a versioned Python, beyond those that are named for Python. A
+/// listing costs as much as ten looks at a file.
+const MOST_LISTED: usize = 16;
 
 /// The library folders of one prefix or site.
 pub(super) struct Install {
     pub(super) origin: Origin,
+    pub(super) reach: Reach,
     pub(super) root: PathBuf,
     pub(super) folders: Vec<PathBuf>,
 }
 
 #[derive(Default)]
 pub(super) struct Installs {
-    /// In the order in which Python would look.
+    /// In the order in which Python would look, but with the last resorts at the end.
     pub(super) list: Vec<Install>,
     /// Whether a limit left some out.
     pub(super) is_cut_short: bool,
@@ -39,6 +47,8 @@ pub(super) fn installs(machine: &dyn Machine, program: Option<&Path>) -> Install
     let mut walk = Walk {
         machine,
         origin: Origin::Variable("PYTHONPATH"),
+        reach: Reach::Fallbacks,
+        last_resorts: VecDeque::new(),
         visited: HashSet::new(),
         visits: 0,
         depth: 0,
@@ -46,6 +56,11 @@ pub(super) fn installs(machine: &dyn Machine, program: Option<&Path>) -> Install
     };
     for site in values::absolute_paths(machine, "PYTHONPATH") {
         walk.add_wheels(&site);
+    }
+    // Nix's Python takes these for sites, with their `.pth` files.
+    walk.origin = Origin::Variable("NIX_PYTHONPATH");
+    for site in values::absolute_paths(machine, "NIX_PYTHONPATH") {
+        walk.defer(LastResort::Site(site));
     }
     for variable in ["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "PYTHONHOME", "CONDA_PREFIX"] {
         walk.add_prefixes(Origin::Variable(variable), variable);
@@ -70,12 +85,24 @@ pub(super) fn installs(machine: &dyn Machine, program: Option<&Path>) -> Install
     }
     // EasyBuild's Python adds the sites of these to its path.
     walk.add_prefixes(Origin::Variable("EBPYTHONPREFIXES"), "EBPYTHONPREFIXES");
+    walk.add_last_resorts();
     walk.found
+}
+
+/// A rarer place, which is looked at after all the others.
+enum LastResort {
+    Site(PathBuf),
+    /// A folder of programs with no plain `python`, which may have a `python3.12`.
+    Programs(PathBuf),
+    /// The root of an asdf or a mise.
+    Asdf(PathBuf),
 }
 
 struct Walk<'a> {
     machine: &'a dyn Machine,
     origin: Origin,
+    reach: Reach,
+    last_resorts: VecDeque<(Origin, LastResort)>,
     /// Environments can name each other in a circle.
     visited: HashSet<PathBuf>,
     visits: usize,
@@ -103,9 +130,39 @@ impl Walk<'_> {
         self.depth -= 1;
     }
 
+    fn defer(&mut self, place: LastResort) {
+        self.last_resorts.push_back((self.origin, place));
+    }
+
+    fn add_last_resorts(&mut self) {
+        self.reach = Reach::LastResorts;
+        let mut listed = 0;
+        while let Some((origin, place)) = self.last_resorts.pop_front() {
+            self.origin = origin;
+            match place {
+                LastResort::Site(site) => self.add_site(&site),
+                LastResort::Programs(folder) => {
+                    listed += 1;
+                    if listed <= MOST_LISTED
+                        || folder.to_string_lossy().to_lowercase().contains("python")
+                    {
+                        self.add_versioned_pythons(&folder);
+                    }
+                }
+                LastResort::Asdf(root) => {
+                    self.origin = Origin::Implied("the Python that asdf or mise selects");
+                    for prefix in asdf::selected(self.machine, &root) {
+                        self.add_prefix(&prefix, None);
+                    }
+                }
+            }
+        }
+    }
+
     fn add(&mut self, root: &Path, folders: Vec<PathBuf>) {
         if !folders.is_empty() {
-            self.found.list.push(Install { origin: self.origin, root: root.into(), folders });
+            let Self { origin, reach, .. } = *self;
+            self.found.list.push(Install { origin, reach, root: root.into(), folders });
         }
     }
 
@@ -131,7 +188,9 @@ impl Walk<'_> {
     fn add_programs(&mut self, folder: &Path) {
         let machine = self.machine;
         if folder.ends_with("shims") {
-            return self.add_pyenv(folder.parent().unwrap_or(folder));
+            let root = folder.parent().unwrap_or(folder);
+            self.defer(LastResort::Asdf(root.into()));
+            return self.add_pyenv(root);
         }
         let prefix = prefix_of(folder);
         if machine.exists(&prefix.join("pyvenv.cfg")) {
@@ -142,14 +201,32 @@ impl Walk<'_> {
             Os::Windows => &["python.exe"],
         };
         let python = names.iter().map(|name| folder.join(name)).find(|path| machine.exists(path));
-        // Outside a venv, Python follows the links to itself to find its prefix.
-        if let Some(python) = python.and_then(|python| machine.real_path(&python)) {
-            let name = python.file_name().unwrap_or_default().to_string_lossy();
-            let version = name.strip_prefix("python").and_then(minor_version);
-            self.add_prefix(prefix_of(python.parent().unwrap_or(folder)), version.as_deref());
+        if let Some(python) = python {
+            self.add_python(&python);
         } else if machine.exists(&prefix.join("conda-meta")) {
             self.add_prefix(prefix, None);
+        } else if machine.platform().os == Os::Linux && folder.ends_with("bin") {
+            self.defer(LastResort::Programs(folder.into()));
         }
+    }
+
+    /// `make altinstall` and uv leave only a name such as `python3.12`.
+    fn add_versioned_pythons(&mut self, folder: &Path) {
+        for python in glob::expand(self.machine, folder, "python3.#") {
+            let name = python.file_name().unwrap_or_default().to_string_lossy();
+            // A final `t` marks a free-threaded build.
+            if names::dotted(name.trim_start_matches("python").trim_end_matches('t')).is_some() {
+                self.add_python(&python);
+            }
+        }
+    }
+
+    /// Outside a venv, Python follows the links to itself to find its prefix.
+    fn add_python(&mut self, program: &Path) {
+        let Some(python) = self.machine.real_path(program) else { return };
+        let name = python.file_name().unwrap_or_default().to_string_lossy();
+        let version = name.strip_prefix("python").and_then(minor_version);
+        self.add_prefix(prefix_of(python.parent().unwrap_or(&python)), version.as_deref());
     }
 
     /// `version`, such as `3.12`, decides among the sites of several Pythons in one prefix.
@@ -163,7 +240,13 @@ impl Walk<'_> {
                 // conda's own packages of CUDA are not wheels.
                 walk.add(prefix, layouts::native_below(machine, prefix));
             }
-            for site in layouts::sites(machine, prefix, version) {
+            let sites = layouts::sites(machine, prefix, version);
+            if sites.is_empty() {
+                for site in glob::folders(machine, prefix, &["lib/pypy#/site-packages"]) {
+                    walk.defer(LastResort::Site(site));
+                }
+            }
+            for site in sites {
                 walk.add_site(&site);
             }
             walk.inherit(|walk| walk.add_parents(&venv, version));

@@ -191,3 +191,78 @@ fn windows_pythons_are_found() {
     let venv = base().text("C:/v/pyvenv.cfg", "home = D:\\Python312\r\n");
     venv.var("PATH", r"C:\v\Scripts").run().takes(ALL_FOUR, "D:/Python312");
 }
+
+#[test]
+fn a_python_with_only_a_versioned_name_is_found() {
+    let layout = machine().wheels(&site("/alt"), "12.4").text("/alt/bin/python3.12-config", "");
+    let layout = layout.wheels("/alt/lib/python3.13/site-packages", "12.1").var("PATH", "/alt/bin");
+    layout.run().fails(Nvrtc, &[]);
+    let layout = layout.text("/alt/bin/python3.12", "");
+    layout.run().takes(ALL_FOUR, &site("/alt"));
+    let linked = layout.link("/uv/bin/python3.12", "/alt/bin/python3.12").var("PATH", "/uv/bin");
+    linked.run().takes(ALL_FOUR, &site("/alt"));
+}
+
+#[test]
+fn far_down_path_only_a_folder_named_for_python_is_listed() {
+    let after = |count, prefix: &str| {
+        let others: String = (0..count).map(|index| format!("/sw/{index}/bin:")).collect();
+        let layout = machine().wheels(&site(prefix), "12.4");
+        let layout = layout.text(&format!("{prefix}/bin/python3.12"), "");
+        layout.var("PATH", &format!("{others}{prefix}/bin")).run()
+    };
+    after(15, "/alt").takes(ALL_FOUR, "/alt");
+    after(16, "/alt").fails(Nvrtc, &[]);
+    after(100, "/sw/Python/3.12").takes(ALL_FOUR, "/sw/Python/3.12");
+}
+
+#[test]
+fn a_venv_of_pypy_is_found() {
+    let site = "/pypy/lib/pypy3.10/site-packages";
+    let layout = machine().text("/pypy/pyvenv.cfg", "").wheels(site, "12.4");
+    layout.var("VIRTUAL_ENV", "/pypy").run().takes(ALL_FOUR, site);
+}
+
+#[test]
+fn a_last_resort_does_not_outrank_a_fallback_that_is_older_than_the_gpu() {
+    let layout = Layout::linux("12.8").gpus(&[(12, 0)]).wheels("/nix/site", "12.8");
+    let layout = layout.var("NIX_PYTHONPATH", "/none:/nix/site");
+    layout.run().takes(ALL_FOUR, "/nix/site");
+    layout.python("/bundle").var("EBPYTHONPREFIXES", "/bundle").run().takes(ALL_FOUR, "/bundle");
+}
+
+/// An asdf or a mise with two Pythons, run in `/project/src`.
+fn manager(root: &str) -> Layout {
+    let install = |layout: Layout, name| layout.python(&format!("{root}/installs/python/{name}"));
+    let layout = ["3.9.1", "3.12.9"].iter().fold(machine(), install).python("/elsewhere");
+    let layout = layout.var("PATH", &format!("{root}/shims")).text("/project/src/main.rs", "");
+    Layout { current_folder: Some("/project/src".into()), ..layout }
+}
+
+#[test]
+fn asdfs_variable_outranks_its_local_file_and_that_its_global_one() {
+    let takes = |layout: &Layout, version: &str| {
+        layout.run().takes(ALL_FOUR, &format!("/home/me/.asdf/installs/python/{version}"));
+    };
+    let layout = manager("/home/me/.asdf").text("/home/me/.tool-versions", "python 3.9.1\n");
+    let layout = layout.text("/project/src/.tool-versions", "nodejs 3.12.9\n# python 3.12.9");
+    let layout = layout.text("/project/mise.toml", "[tools]\npython = '3.12'");
+    takes(&layout, "3.9.1");
+    let layout = layout.text("/project/.tool-versions", "python 2.7 3.12.9 3.9.1 # three\r\n");
+    takes(&layout, "3.12.9");
+    takes(&layout.var("ASDF_PYTHON_VERSION", "3.9.1"), "3.9.1");
+}
+
+#[test]
+fn mises_files_only_choose_among_what_is_installed() {
+    let layout = manager("/data/mise").var("HOME", "/home/me");
+    let layout = layout.text("/home/me/.config/mise/config.toml", "[tools]\npython = \"3.9\"");
+    layout.run().takes(ALL_FOUR, "/data/mise/installs/python/3.9.1");
+    let with = |value| layout.clone().text("/project/mise.toml", &format!("python={value}")).run();
+    for value in ["'3.12'", "[\"3.12.9\", \"3.9\"]", "{ version = '3.12' }"] {
+        with(value).takes(ALL_FOUR, "/data/mise/installs/python/3.12.9");
+    }
+    for value in ["'path:/elsewhere'", "'/elsewhere'", "'../../../../elsewhere'", "'system'"] {
+        with(value).fails(Nvrtc, &[]);
+    }
+}
