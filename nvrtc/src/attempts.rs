@@ -1,5 +1,7 @@
 //! Compiles a source in one [`Dialect`] after another, until NVRTC takes it.
 
+use std::collections::BTreeSet;
+
 use cutwater_core::{Error, ErrorKind, Result, error, internal};
 
 use crate::{
@@ -20,6 +22,8 @@ pub(crate) struct Attempts<'a> {
     options: &'a Options,
     folders: Folders,
     computed: ComputedIncludes,
+    /// The host libraries' headers that have given way to stand-ins.
+    replaced: BTreeSet<String>,
     /// Of every attempt: had an earlier one read other files, it might have succeeded.
     inputs: Inputs,
 }
@@ -47,11 +51,29 @@ impl<'a> Attempts<'a> {
             options,
             folders,
             computed: ComputedIncludes::default(),
+            replaced: BTreeSet::new(),
             inputs: Inputs::default(),
         }
     }
 
     pub(crate) fn run(mut self) -> Result<(Compiled, Inputs)> {
+        let refusals = loop {
+            match self.try_dialects()? {
+                Ok(compiled) => return Ok((compiled, self.inputs)),
+                Err(refusals) if !self.replace_host_headers(&refusals) => break refusals,
+                Err(_) => {}
+            }
+        };
+        let Refusal { error, log, sources } = closest(refusals);
+        let nvrtc = compiler::version()?;
+        let remedy = remedy::for_replaced_headers(&log, &self.replaced)
+            .or_else(|| remedy::for_log(&log, nvrtc, &self.folders, &sources));
+        let log = diagnostics::shortened(&log);
+        let message = format!("{error}:\n{log}\n{}", remedy.unwrap_or_default());
+        Err(internal::caused_by(error.clone(), error.kind(), message.trim_end().into()))
+    }
+
+    fn try_dialects(&mut self) -> Result<Result<Compiled, Vec<Refusal>>> {
         let mut refusals = Vec::new();
         for dialect in Dialect::ALL {
             if !is_worth_trying(dialect, &refusals) {
@@ -60,16 +82,22 @@ impl<'a> Attempts<'a> {
             match self.try_dialect(dialect)? {
                 Ok(compiled) => {
                     log::debug!("{} compiled in the dialect {dialect:?}", self.source.name);
-                    return Ok((compiled, self.inputs));
+                    return Ok(Ok(compiled));
                 }
                 Err(refusal) => refusals.push(*refusal),
             }
         }
-        let Refusal { error, log, sources } = closest(refusals);
-        let remedy = remedy::for_log(&log, compiler::version()?, &self.folders, &sources);
-        let log = diagnostics::shortened(&log);
-        let message = format!("{error}:\n{log}\n{}", remedy.unwrap_or_default());
-        Err(internal::caused_by(error.clone(), error.kind(), message.trim_end().into()))
+        Ok(Err(refusals))
+    }
+
+    /// Gives up the host libraries' headers that failed in nvcc's dialect, and says whether there
+    /// were any. It waits until every dialect has failed, so a real header that works is kept.
+    fn replace_host_headers(&mut self, refusals: &[Refusal]) -> bool {
+        let before = self.replaced.len();
+        if let Some(as_nvcc) = refusals.get(1) {
+            self.replaced.extend(as_nvcc.sources.suspects.blamed_by(&as_nvcc.log));
+        }
+        self.replaced.len() > before
     }
 
     /// Other installs are searched only for a header that is missed, so most programs never pay for it.
@@ -86,8 +114,8 @@ impl<'a> Attempts<'a> {
     fn try_once(&mut self, dialect: Dialect) -> Outcome {
         self.computed.start_probing();
         loop {
-            let (sources, inputs) =
-                headers::gather(self.source, &self.folders, dialect, &mut self.computed)?;
+            let Self { source, folders, replaced, computed, .. } = self;
+            let (sources, inputs) = headers::gather(source, folders, dialect, replaced, computed)?;
             if !sources.is_probe {
                 self.inputs.extend(inputs);
                 return self.compile(sources, dialect);

@@ -1,11 +1,13 @@
 //! What to do about a failed compile, where the compiler's own words do not say. The last line of a
 //! remedy can stand alone.
 
+use std::collections::BTreeSet;
+
 use cutwater_loader::Version;
 
 use crate::{
     diagnostics::{self, Diagnostic},
-    headers::{Folders, Package, Sources, has_stand_in},
+    headers::{Folders, Package, Sources, has_stand_in, is_of_host_library},
 };
 
 const HIDE_HOST_CODE: &str = "Put host code, and the #include lines that only it needs, between \
@@ -55,6 +57,23 @@ pub(crate) fn for_log(
         return for_stray_character(&line, first.line);
     }
     for_host_code(first, &line, folders)
+}
+
+/// For a program that uses more of a host library than the stand-ins for `replaced` have.
+pub(crate) fn for_replaced_headers(log: &str, replaced: &BTreeSet<String>) -> Option<String> {
+    if replaced.is_empty() || diagnostics::missing_header(log).is_some() {
+        return None;
+    }
+    // The compiler stumbles over an unknown type in many ways, but names it in one of them.
+    let mut unknown = diagnostics::errors(log)
+        .filter_map(|error| error.message.strip_prefix("identifier \"")?.split('"').next());
+    let name = unknown.find(|name| is_of_host_library(name))?;
+    let verb = if replaced.len() == 1 { "is" } else { "are" };
+    Some(format!(
+        "{} {verb} not installed or cannot be compiled as device code, so only the number types \
+         are declared.\nIf a kernel needs `{name}`, define it in the source. {HIDE_HOST_CODE}",
+        Vec::from_iter(replaced.iter().map(String::as_str)).join(", "),
+    ))
 }
 
 /// `line` names a function that the output calls and does not define.

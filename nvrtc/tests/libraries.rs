@@ -5,6 +5,7 @@ mod libraries {
     pub(crate) mod compiling;
     pub(crate) mod cuda_headers;
     pub(crate) mod exit;
+    pub(crate) mod host_libraries;
     pub(crate) mod includes;
     pub(crate) mod nvcc;
 }
@@ -15,7 +16,7 @@ use std::{error::Error, fs, path::PathBuf, process::ExitCode};
 use cutwater_core::ComputeCapability;
 use cutwater_nvrtc::{Program, Target};
 use cutwater_testing::{Library, Need};
-use libraries::{cache, compiling, cuda_headers, exit, includes, nvcc};
+use libraries::{cache, compiling, cuda_headers, exit, host_libraries, includes, nvcc};
 
 const AMPERE: ComputeCapability = ComputeCapability::new(8, 0);
 
@@ -24,7 +25,8 @@ fn main() -> ExitCode {
         return status;
     }
     let groups = [compiling::TESTS, includes::TESTS, nvcc::TESTS, cache::TESTS, exit::TESTS];
-    support::run(&[Need::Library(Library::Nvrtc)], &[&groups[..], cuda_headers::TESTS].concat())
+    let groups = [&groups[..], cuda_headers::TESTS, host_libraries::TESTS].concat();
+    support::run(&[Need::Library(Library::Nvrtc)], &groups)
 }
 
 fn ptx(program: Program) -> Result<String, Box<dyn Error>> {

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -12,6 +12,7 @@ use cutwater_core::{Result, error};
 use super::{
     computed::ComputedIncludes,
     folders::Folders,
+    host_libraries,
     prelude::{self, Vocabulary},
     scan::{Findings, Mention, scan},
     standard,
@@ -84,11 +85,13 @@ pub(super) fn follow<'a>(
     source: &'a Source,
     folders: &'a Folders,
     dialect: Dialect,
+    replaced: &'a BTreeSet<String>,
     computed: &'a mut ComputedIncludes,
 ) -> Result<(Vec<File<'a>>, Summary, Inputs)> {
     let mut graph = Graph {
         folders,
         dialect,
+        replaced,
         computed,
         summary: Summary::default(),
         files: Vec::new(),
@@ -126,6 +129,7 @@ pub(super) fn follow<'a>(
 struct Graph<'a> {
     folders: &'a Folders,
     dialect: Dialect,
+    replaced: &'a BTreeSet<String>,
     computed: &'a mut ComputedIncludes,
     summary: Summary,
     files: Vec<File<'a>>,
@@ -276,11 +280,15 @@ impl<'a> Graph<'a> {
     }
 
     fn search_folders(&mut self, name: &str) -> Result<Option<usize>> {
-        if let Some(file) = self.search(&self.folders.given, name)? {
+        let replacement = self.replaced.get(name).and_then(|name| host_libraries::text(name));
+        if replacement.is_none()
+            && let Some(file) = self.search(&self.folders.given, name)?
+        {
             return Ok(Some(file));
         }
+        let replacement = replacement.map(|text| text.as_bytes().into());
         // Ahead of CUDA's folders, since a distribution's also holds the host's C library.
-        if let Some(text) = standard::text(name, self.dialect) {
+        if let Some(text) = replacement.or_else(|| standard::text(name, self.dialect)) {
             let known = self.by_name.get(name).or(self.given.get(name)).copied();
             return known.map_or_else(|| self.add_text(name, text, Origin::StandIn), Ok).map(Some);
         }

@@ -13,6 +13,7 @@ use std::{
 use cutwater_core::{Result, error};
 
 use super::{
+    blame::Suspects,
     graph::{File, Include, Summary},
     prelude::Vocabulary,
 };
@@ -30,6 +31,7 @@ pub(crate) struct Sources {
     pub(crate) longest_chain: usize,
     /// Whether these only serve to learn the names of computed includes.
     pub(crate) is_probe: bool,
+    pub(crate) suspects: Suspects,
 }
 
 impl Sources {
@@ -54,6 +56,7 @@ fn alias(name: &str) -> String {
 }
 
 pub(super) fn prepare(mut files: Vec<File<'_>>, summary: Summary) -> Result<Sources> {
+    let suspects = Suspects::among(&files);
     let mut aliases = Vec::new();
     for file in files.iter_mut().filter(|file| file.needs_alias()) {
         let alias = alias(&file.name) + if file.is_special { "%special" } else { "" };
@@ -92,7 +95,8 @@ pub(super) fn prepare(mut files: Vec<File<'_>>, summary: Summary) -> Result<Sour
     let headers = files[1..].iter().filter(|file| file.in_memory).map(text);
     let headers = headers.chain(forwarded.iter().map(forwarder)).collect::<Result<_>>()?;
     let Summary { vocabulary, longest_chain, has_probes: is_probe } = summary;
-    Ok(Sources { main: text(&files[0])?, headers, aliases, vocabulary, longest_chain, is_probe })
+    let main = text(&files[0])?;
+    Ok(Sources { main, headers, aliases, vocabulary, longest_chain, is_probe, suspects })
 }
 
 fn goes_astray(include: &Include, files: &[File<'_>], in_memory: &HashSet<String>) -> bool {

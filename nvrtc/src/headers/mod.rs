@@ -3,15 +3,19 @@
 //! NVRTC does not say which files it read, so the includes are followed here first, in every branch
 //! of every `#if`. That gives the cache its inputs, and finds the files that NVRTC would misread.
 
+mod blame;
 mod chain;
 mod computed;
 mod cuda;
 mod folders;
 mod graph;
 mod handover;
+mod host_libraries;
 mod prelude;
 mod scan;
 mod standard;
+
+use std::collections::BTreeSet;
 
 use cutwater_core::Result;
 
@@ -20,16 +24,19 @@ pub(crate) use computed::ComputedIncludes;
 pub(crate) use cuda::Package;
 pub(crate) use folders::Folders;
 pub(crate) use handover::Sources;
+pub(crate) use host_libraries::is_of_host_library;
 pub(crate) use prelude::NAME as PRELUDE;
 pub(crate) use standard::{FINGERPRINT, has_stand_in};
 
-/// What to give NVRTC from memory, and what it may read from disk.
+/// What to give NVRTC from memory, and what it may read from disk. `replaced` names the host
+/// libraries' headers that give way to stand-ins.
 pub(crate) fn gather(
     source: &Source,
     folders: &Folders,
     dialect: Dialect,
+    replaced: &BTreeSet<String>,
     computed: &mut ComputedIncludes,
 ) -> Result<(Sources, Inputs)> {
-    let (files, summary, inputs) = graph::follow(source, folders, dialect, computed)?;
+    let (files, summary, inputs) = graph::follow(source, folders, dialect, replaced, computed)?;
     Ok((handover::prepare(files, summary)?, inputs))
 }

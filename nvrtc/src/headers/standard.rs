@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::host_libraries;
 use crate::dialect::Dialect;
 
 type Table = &'static [(&'static str, &'static str)];
@@ -85,8 +86,10 @@ pub(crate) fn has_stand_in(name: &str) -> bool {
 
 /// Changes with any stand-in, for the cache's key. It is worked out when this crate is built, so that
 /// a hit need not read them all.
-pub(crate) const FINGERPRINT: u64 =
-    hash(hash(hash(0, C_LIBRARY), FOR_NVCC), &[(FROM_CUDA_STD, STREAMS), (EMPTY, "")]);
+pub(crate) const FINGERPRINT: u64 = {
+    let tables = hash(hash(hash(0, C_LIBRARY), FOR_NVCC), host_libraries::STAND_INS);
+    hash(tables, &[(FROM_CUDA_STD, STREAMS), (EMPTY, "")])
+};
 
 /// FNV-1a, which is simple enough to be a `const fn`.
 const fn hash(mut sum: u64, mut table: Table) -> u64 {
