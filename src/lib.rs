@@ -19,7 +19,7 @@
 //!
 //! Safe code cannot cause an out-of-bounds device access, a use after free, two unordered
 //! conflicting accesses, or a transfer into memory that Rust can see, on any mix of streams and
-//! threads. `unsafe` is kept for running your own kernels and for importing foreign handles.
+//! threads. `unsafe` is kept for what cannot be checked, such as your own kernels and foreign handles.
 //!
 //! # Features
 //!

@@ -9,7 +9,7 @@ use std::{
     env,
     error::Error,
     fs::{self, File},
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -113,16 +113,12 @@ impl Repository {
         eprintln!("Fetching {url}");
         let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
         bar.set_style(ProgressStyle::with_template(BAR)?);
-        let is_html = body.mime_type() == Some("text/html");
-        let (mut body, mut start) = (bar.wrap_read(body.into_reader()), Vec::new());
-        body.by_ref().take(64).read_to_end(&mut start)?;
-        let opening = start.trim_ascii().to_ascii_lowercase();
-        if is_html || opening.starts_with(b"<!doctype html") || opening.starts_with(b"<html") {
+        if body.mime_type() == Some("text/html") {
             return Err(
                 "a web page came instead, perhaps the login of a network or a mirror".into()
             );
         }
-        io::copy(&mut start.chain(body), &mut create(to)?)?;
+        io::copy(&mut bar.wrap_read(body.into_reader()), &mut create(to)?)?;
         Ok(())
     }
 }

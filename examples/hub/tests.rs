@@ -52,17 +52,11 @@ fn a_failed_download_names_its_remedy_and_keeps_nothing() {
 #[test]
 fn a_web_page_is_not_kept() {
     let folder = tempfile::tempdir().unwrap();
-    let answers = &[
-        ("200 OK\r\nContent-Type: text/html; charset=utf-8", 6, "Log in"),
-        ("200 OK", 16, "\n<!DOCTYPE html>"),
-        ("200 OK", 6, "<html>"),
-        ("200 OK", 3, "<s>"),
-    ];
+    let answers =
+        &[("200 OK\r\nContent-Type: text/html; charset=utf-8", 6, "Log in"), ("200 OK", 3, "<s>")];
     let repository = served(folder.path(), answers);
-    for _ in 0..3 {
-        let error = repository.fetch("template").unwrap_err().to_string();
-        assert!(error.contains("web page") && error.contains("try again"), "{error}");
-    }
+    let error = repository.fetch("template").unwrap_err().to_string();
+    assert!(error.contains("web page") && error.contains("try again"), "{error}");
     assert_eq!(fs::read(repository.fetch("template").unwrap()).unwrap(), b"<s>");
 }
 
