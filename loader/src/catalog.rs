@@ -31,7 +31,6 @@ pub(crate) struct Spec {
     pub(crate) helpers: &'static [Helper],
     pub(crate) version_call: VersionCall,
     /// How many seconds an exit of the process waits for a call into it.
-    #[cfg_attr(windows, expect(dead_code, reason = "Windows ends the other threads first"))]
     pub(crate) patience: u8,
     /// Within one CUDA major, the newest release comes first.
     pub(crate) wheels: &'static [Wheel],
