@@ -155,7 +155,11 @@ pub(crate) fn another_threads_replays_leave_a_permutation() -> Outcome {
         map(&stream, other, &mut input.as_tensor_mut()?)
     })?;
     let sorts = || -> Result<()> {
-        for _ in 0..50 {
+        for _ in 0..200 {
+            // The last sort's scratch memory would hold the right answer already.
+            let mut blocks = (0..4).map(|_| stream.alloc(LEN)).collect::<Result<Vec<_>>>()?;
+            blocks.iter_mut().try_for_each(|block| stream.fill(block, u64::MAX))?;
+            drop(blocks);
             let [_, positions] = Sort::ascending(0).eval(&stream, &input)?;
             // All elements are equal at any moment, and the sort is stable.
             assert!(stream.download_tensor::<i64>(&positions)?.into_iter().eq(0..LEN as i64));
@@ -165,7 +169,7 @@ pub(crate) fn another_threads_replays_leave_a_permutation() -> Outcome {
     thread::scope(|scope| {
         let sorter = scope.spawn(sorts);
         while !sorter.is_finished() {
-            stream.replay(&flip)?;
+            (0..20).try_for_each(|_| stream.replay(&flip))?;
             stream.synchronize()?;
         }
         Ok(sorter.join().unwrap()?)
