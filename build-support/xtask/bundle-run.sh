@@ -104,7 +104,7 @@ in_batches() {
         # A program takes one filter, but any number of tests to skip.
         others=()
         for name in "${all[@]}"; do [[ " ${chosen[*]:first:10} " == *" $name "* ]] || others+=(--skip "$name"); done
-        "$kind" "$label from ${chosen[first]}" "$@" "$program" --test-threads 1 --exact "${others[@]}"
+        "$kind" "$label from ${chosen[first]}" "$@" "$program" --test-threads "${at_once:-1}" --exact "${others[@]}"
     done
 }
 
@@ -160,8 +160,9 @@ main() {
         in_batches shared_step tests/kernels-gpu "racecheck tests/kernels-gpu" "$racechecked" \
             "$unsanitized|$too_long_for_racecheck" "${sanitizer[@]}" --tool racecheck
         wait
-        # Of the other two, one faults on purpose, and one would take hours.
-        for program in "${alone[@]::3}"; do tests_of step "$program" "${sanitizer[@]}"; done
+        # Each rank is a process that takes half a minute to load NCCL here, so these tests do run at once.
+        # Of the other two programs, one faults on purpose, and one would take hours.
+        for program in "${alone[@]::3}"; do at_once=10 tests_of step "$program" "${sanitizer[@]}"; done
         ;;
     fuzz) step fuzz tests/cutwater-fuzz --fuzz "${2:-60}" "${@:3}" ;;
     bench) step speed env CRITERION_HOME="$PWD/results/criterion" bin/speed --bench --noplot -- "$filter" ;;
