@@ -48,6 +48,7 @@ pub(crate) const ALL: &[Regression] = regressions![
     gradients_take_unequal_widths,
     gradients_take_one_query_or_key,
     training_is_repeatable,
+    packed_gradients_may_have_strides_of_their_own,
     a_very_large_volume_is_convolved,
     a_very_large_volume_is_convolved_in_tf32,
 ];
@@ -340,6 +341,29 @@ fn gradients_take_one_query_or_key() -> Vec<Case> {
 fn training_is_repeatable() -> Vec<Case> {
     let case = attend(attention::Pass::Gradients, true, [2, 2, 2, 384, 384, 64, 64]);
     vec![Case { options: Options { repeatable: true, ..Options::default() }, ..case }]
+}
+
+/// The tensors' tokens are closer together than their gradients', further apart, or as far.
+fn packed_gradients_may_have_strides_of_their_own() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (longest, [pitch, of_gradients]) in
+        [(1, [128, 384]), (1, [128, 128]), (64, [128, 384]), (64, [384, 128]), (64, [384, 384])]
+    {
+        for (is_causal, repeatable) in [(false, true), (false, false), (true, true)] {
+            let attention = Attention::plain(attention::Pass::Gradients, is_causal).packed(longest);
+            let spread = Values::around(0.0, 8.0);
+            let mut case =
+                attention.case(F16, [1, 2, 1, 33, 33, 64, 64], [spread, spread, Values::UNIT]);
+            for operand in case.operands.iter_mut().filter(|operand| operand.name != "log_sums") {
+                let is_gradient = operand.name.ends_with("gradient") || operand.name == "upstream";
+                let pitch = if is_gradient { of_gradients } else { pitch };
+                *operand = operand.strided(&[33 * pitch, 64, pitch, 1]);
+            }
+            case.operands.push(Operand::input("steps", I64, &[4], Values::around(9.0, 3.0)));
+            cases.push(Case { options: Options { repeatable, ..Options::default() }, ..case });
+        }
+    }
+    cases
 }
 
 /// The shapes of <https://github.com/pytorch/pytorch/issues/163539>.

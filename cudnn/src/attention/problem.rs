@@ -192,6 +192,9 @@ impl Problem {
         };
         self.tensors = operands.iter().enumerate().map(stage).collect::<Result<_>>()?;
         let Some(Packing { sequences, longest, .. }) = self.packing else { return Ok(()) };
+        if self.operation.pass == Pass::Gradients {
+            self.match_gradients(operands)?;
+        }
         let length = longest.next_multiple_of(TILE);
         let as_sequences = self.tensors.iter().map(Staging::layout).map(|own| {
             let (shape, strides) = (own.shape(), own.strides());
@@ -199,6 +202,25 @@ impl Problem {
             Layout::strided(own.dtype(), &[sequences, shape[1], length, shape[3]], &strides)
         });
         self.as_sequences = as_sequences.collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Gives each packed tensor and its gradient one layout. Where they differed, cuDNN 9.14 misplaced
+    /// the gradient, apparently by starting each sequence at the tensor's own offset.
+    fn match_gradients(&mut self, operands: &[Operand]) -> Result<()> {
+        let tensors = [QUERIES, KEYS, VALUES, OUTPUT].into_iter();
+        for pair in tensors.zip(GRADIENTS.into_iter().chain([OUTPUT_GRADIENT])).map(<[_; 2]>::from)
+        {
+            let layouts = pair.map(|place| *self.tensors[place].layout());
+            if layouts[0] == layouts[1] {
+                continue;
+            }
+            let shape = [0, 1, 2, 3].map(|axis| layouts[0].shape()[axis]);
+            let dense = dense(layouts[0].dtype(), shape, self.operation)?;
+            for (place, _) in pair.into_iter().zip(layouts).filter(|(_, own)| *own != dense) {
+                self.tensors[place] = Staging::through(operands[place], dense);
+            }
+        }
         Ok(())
     }
 
@@ -373,6 +395,28 @@ pub(crate) mod tests {
             *stage(Operand::aligned(dense(&[2, 4, 9, 20]))).unwrap().layout(),
             dense(&[2, 4, 9, 24])
         );
+    }
+
+    #[test]
+    fn a_packed_tensor_and_its_gradient_get_one_layout() {
+        let with_pitch = |pitch| Layout::strided(DType::BF16, &[1, 2, 33, 64], &[0, 64, pitch, 1]);
+        let [narrow, wide, wider] = [128, 384, 512].map(|pitch| with_pitch(pitch).unwrap());
+        let log_sums = Layout::contiguous(DType::F32, &[1, 2, 33]).unwrap();
+        let starts = Layout::contiguous(DType::I32, &[4]).unwrap();
+        let operation = AttentionOp { longest: Some(9), ..plain(Pass::Gradients, false) };
+        for (x, dx, are_direct) in [
+            (wide, wide, [true, true]),
+            (narrow, wide, [true, false]),
+            (wide, narrow, [false, true]),
+            (wide, wider, [false, false]),
+        ] {
+            let operands = [x, x, x, x, log_sums, dx, dx, dx, dx].map(Operand::aligned);
+            let problem = Problem::new(operation, &operands, Some(starts)).unwrap();
+            for pair in [[QUERIES, 6], [KEYS, 7], [VALUES, 8], [OUTPUT, OUTPUT_GRADIENT]] {
+                assert_eq!(problem.layout(pair[0]), problem.layout(pair[1]));
+                assert_eq!(pair.map(|place| problem.tensors[place].is_direct()), are_direct);
+            }
+        }
     }
 
     /// Users' tuning results of format 1 have these names.

@@ -12,9 +12,10 @@ use crate::{
 };
 
 pub(super) const KINDS: &[Kind] = &[
-    Kind::planned("attention", 4.0, |choices| draw(choices, Pass::Inference)),
-    Kind::planned("attention-training", 2.0, |choices| draw(choices, Pass::Training)),
-    Kind::planned("attention-gradients", 6.0, |choices| draw(choices, Pass::Gradients)),
+    Kind::planned("attention", 4.0, |choices| draw(choices, Pass::Inference, false)),
+    Kind::planned("attention-training", 2.0, |choices| draw(choices, Pass::Training, false)),
+    Kind::planned("attention-gradients", 6.0, |choices| draw(choices, Pass::Gradients, false)),
+    Kind::planned("packed-attention", 3.0, |choices| draw(choices, Pass::Gradients, true)),
 ];
 /// The most weights of a case with dropout, whose mask the reference has to fetch.
 const MOST_DROPPABLE: usize = 1 << 20;
@@ -40,6 +41,11 @@ pub(crate) struct Attention {
 impl Attention {
     pub(crate) fn plain(pass: Pass, is_causal: bool) -> Self {
         Self { pass, is_causal, scale: None, dropout: 0.0, longest: None }
+    }
+
+    /// Its case needs the operand `steps`.
+    pub(crate) fn packed(self, longest: usize) -> Self {
+        Self { longest: Some(longest), ..self }
     }
 
     /// Gives `queue` the description, with its draw and its starts.
@@ -124,20 +130,27 @@ impl Attention {
     }
 }
 
-fn draw(draw: &mut Draw, pass: Pass) -> Option<Case> {
+/// With `packs`, the sequences are packed and their widths suit cuDNN, which few other cases' do.
+fn draw(draw: &mut Draw, pass: Pass, packs: bool) -> Option<Case> {
     let lengths = &[1, 2, 7, 33, 64, 64, 100, 128, 128, 129, 192, 256, 257, 320, 448, 512][..];
     let usual = [&[1, 1, 2, 3][..], &[1, 1, 2, 4], &[1, 1, 1, 2, 3, 8], lengths, lengths];
-    let [batch, key_heads, group, mut queries, keys] = draw.sizes(usual, &[0, 0, 1, 1, 2, 3]);
+    let [mut batch, mut key_heads, group, mut queries, mut keys] =
+        draw.sizes(usual, &[0, 0, 1, 1, 2, 3]);
     if lengths.contains(&queries)
         && keys > 1
         && draw.once_in(if lengths.contains(&keys) { 2 } else { 4 })
     {
         queries = keys;
     }
+    if packs {
+        [batch, key_heads, queries, keys] =
+            [1, product(&[batch, key_heads]), queries.max(keys), queries.max(keys)];
+    }
     let widths =
         [1, 8, 8, 16, 20, 32, 40, 64, 64, 64, 64, 72, 96, 128, 128, 128, 136, 192, 256, 264];
-    let width = if draw.once_in(200) { 0 } else { draw.pick(&widths) };
-    let value_width = if draw.once_in(5) { draw.pick(&widths) } else { width };
+    let widths = if packs { &[16, 32, 64, 96, 128][..] } else { &widths };
+    let width = if draw.once_in(200) { 0 } else { draw.pick(widths) };
+    let value_width = if !packs && draw.once_in(5) { draw.pick(widths) } else { width };
     // A key's gradient needs the scores of all the queries that see it. Those terms cost less each.
     let row = product(&[keys, (width + value_width).max(32)]);
     let terms =
@@ -164,7 +177,7 @@ fn draw(draw: &mut Draw, pass: Pass) -> Option<Case> {
     }
     let sequences = draw.pick(&[0, 1, 2, 3, 5, 9, 40]);
     let mean = queries as f64 / sequences.max(1) as f64;
-    let steps = (batch == 1 && queries == keys && draw.once_in(2)).then(|| {
+    let steps = (batch == 1 && queries == keys && (packs || draw.once_in(2))).then(|| {
         attention.longest = Some(draw.pick(&[usize::MAX, 1, 64, 100, 128, 2 * mean as usize]));
         Operand::input("steps", I64, &[sequences + 1], Values::around(0.8 * mean, mean))
     });
