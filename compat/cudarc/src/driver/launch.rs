@@ -14,6 +14,8 @@ use super::{
 /// A launch with up to this many slices and arguments stays off the heap.
 const INLINE_SLICES: usize = 6;
 const INLINE_ARGUMENTS: usize = 24;
+/// Most of candle's launches have no more than this many, and are spared the work on the other places.
+const FEW_SLICES: usize = 3;
 
 /// How many blocks of how many threads a launch runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -218,7 +220,7 @@ impl<'a> LaunchArgs<'a> {
                 function.kernel.name()
             )));
         }
-        for memory in self.slices.iter().flatten().chain(&self.more_slices) {
+        for memory in self.slices.iter().map_while(Option::as_ref).chain(&self.more_slices) {
             memory.prepare(stream)?;
         }
         let start = timing.map(|flags| stream.record_event(Some(flags))).transpose()?;
@@ -236,15 +238,18 @@ impl<'a> LaunchArgs<'a> {
                 true => call!(cuLaunchCooperativeKernel(kernel, x, y, z, tx, ty, tz, shared, raw, arguments)),
             }
         };
-        let mut accesses = self.slices.iter_mut().flatten().map(Memory::access);
-        let launched = if self.more_slices.is_empty() {
-            // `submit` takes an array. The keeper fills its spare places, and there is always one.
-            let accesses: [_; INLINE_SLICES + 1] =
-                array::from_fn(|_| accesses.next().unwrap_or_else(|| function.keeper.read()));
-            stream.submit(accesses, |raw, _| launch(raw))?
+        let (is_short, keeper) = (self.slices[FEW_SLICES].is_none(), &function.keeper);
+        let mut accesses = self.slices.iter_mut().map_while(Option::as_mut).map(Memory::access);
+        // `submit` takes an array. The keeper fills its spare places, and there is always one.
+        let next = |_| accesses.next().unwrap_or_else(|| keeper.read());
+        let launched = if is_short {
+            stream.submit(array::from_fn::<_, { FEW_SLICES + 1 }, _>(next), |raw, _| launch(raw))?
+        } else if self.more_slices.is_empty() {
+            stream
+                .submit(array::from_fn::<_, { INLINE_SLICES + 1 }, _>(next), |raw, _| launch(raw))?
         } else {
             let more = self.more_slices.iter_mut().map(Memory::access);
-            let accesses: Vec<_> = accesses.chain(more).chain([function.keeper.read()]).collect();
+            let accesses: Vec<_> = accesses.chain(more).chain([keeper.read()]).collect();
             stream.submit(accesses, |raw, _| launch(raw))?
         };
         launched.map_err(|error| {
