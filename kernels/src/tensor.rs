@@ -48,6 +48,18 @@ pub fn count(layout: &Layout) -> usize {
     layout.shape().iter().product()
 }
 
+/// Refuses a shape of more than [`MOST_ELEMENTS`].
+pub(crate) fn check_elements(role: &str, shape: &[usize]) -> Result<()> {
+    match shape.iter().copied().fold(1, usize::saturating_mul) {
+        ..=MOST_ELEMENTS => Ok(()),
+        _ => Err(error!(
+            InvalidArgument,
+            "{role} has the shape {shape:?}, with more than 2^40 elements; leave out the axes that \
+             only repeat them"
+        )),
+    }
+}
+
 /// The bytes from the first element to the end of the last.
 pub fn byte_len(layout: &Layout) -> usize {
     layout.extent() * layout.dtype().size()

@@ -17,7 +17,7 @@ use crate::{
         operands::{Operand, row_len, with_dense_rows},
         plan::{Plan, Room},
     },
-    tensor::{MOST_ELEMENTS, broadcast, check_float, check_shape, contiguous, count},
+    tensor::{broadcast, check_elements, check_float, check_shape, contiguous, count},
     variant::Variant,
 };
 
@@ -169,13 +169,7 @@ impl<'a> CrossEntropy<'a> {
 
     fn check(&self, logits: &Layout, labels: &Layout, loss: &Layout) -> Result<()> {
         row_len("the logits' tensor", logits)?;
-        if logits.shape().iter().copied().fold(1, usize::saturating_mul) > MOST_ELEMENTS {
-            return Err(error!(
-                InvalidArgument,
-                "the logits are {logits}, with more than 2^40 elements; leave out the axes that only \
-                 repeat them"
-            ));
-        }
+        check_elements("the logits' tensor", logits.shape())?;
         check_shape("the labels' tensor", labels, &logits.shape()[..logits.shape().len() - 1])?;
         check_integer("the labels' tensor", labels)?;
         check_float("the loss", loss)?;

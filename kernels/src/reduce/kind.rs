@@ -2,7 +2,7 @@
 
 use cutwater_core::{DType, DType::*, Layout, Result, error};
 
-use crate::tensor::{MOST_ELEMENTS, count};
+use crate::tensor::{check_elements, count};
 
 /// What [`reduce`](crate::reduce) makes of its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,14 +60,7 @@ impl Reduction {
     /// Checks that elements of `dtype` in the shape `from` reduce to `output`, and returns how many
     /// make each result.
     pub(super) fn check(self, dtype: DType, from: &[usize], output: &Layout) -> Result<usize> {
-        let elements = from.iter().copied().fold(1, usize::saturating_mul);
-        if elements > MOST_ELEMENTS {
-            return Err(error!(
-                InvalidArgument,
-                "the input has the shape {from:?}, with more than 2^40 elements; leave out the axes \
-                 that only repeat them"
-            ));
-        }
+        check_elements("the input", from)?;
         let to = output.shape();
         let fits = |(&from, &to): (&usize, &usize)| to == from || to == 1;
         if !(to.is_empty() || to.len() == from.len() && from.iter().zip(to).all(fits)) {

@@ -11,7 +11,7 @@ use cutwater_core::{
 
 use crate::{
     lines::{Shape, check_positions, len_of_axis, shape_with},
-    tensor::{MOST_ELEMENTS, check_dtype, check_shape, count},
+    tensor::{check_dtype, check_elements, check_shape},
 };
 
 /// A stable sort along one axis, of any type and length, or its first `k` elements.
@@ -94,12 +94,8 @@ impl Sort {
 
     fn output_shape(&self, input: &Layout) -> Result<Shape> {
         let len = len_of_axis("the input", input, self.axis)?;
+        check_elements("the input", input.shape())?;
         match self.top_k.unwrap_or(len) {
-            _ if count(input) > MOST_ELEMENTS => Err(error!(
-                InvalidArgument,
-                "the input is {input}, with more than 2^40 elements; leave out the axes that only \
-                 repeat them"
-            )),
             k if k > len => Err(error!(
                 InvalidArgument,
                 "cannot take the top {k} along axis {} of {input}; ask for at most {len}",
