@@ -10,6 +10,11 @@ pub fn read(name: &str) -> Option<OsString> {
     trim(&env::var_os(name)?).map(OsStr::to_owned)
 }
 
+/// Whether the program is setuid or has capabilities, and so must not trust its environment.
+pub fn is_untrusted() -> bool {
+    crate::host::machine().is_some_and(|machine| machine.is_privileged())
+}
+
 /// Removes the spaces, quotes and byte order mark that shells, `.env` files and Windows' `set` leave
 /// around a value. `None` if that is all there is.
 pub fn trim(value: &OsStr) -> Option<&OsStr> {

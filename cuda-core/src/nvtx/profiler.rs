@@ -15,7 +15,7 @@ use std::{
 
 use cutwater_loader::environment;
 
-use crate::{sys::CUstream, user_files::private::is_privileged};
+use crate::sys::CUstream;
 
 const VARIABLE: &str = "NVTX_INJECTION64_PATH";
 const VERSION: u32 = 3;
@@ -49,7 +49,7 @@ impl Profiler {
     fn first_use() -> Option<Self> {
         let mut warning = None;
         let attached = *ATTACHED.get_or_init(|| {
-            let path = environment::read(VARIABLE).filter(|_| !is_privileged())?;
+            let path = environment::read(VARIABLE).filter(|_| !environment::is_untrusted())?;
             let explain =
                 |fault| warning = Some(format!("{VARIABLE} names {}, {fault}", path.display()));
             Self::attach(&path).map_err(explain).ok()

@@ -11,7 +11,7 @@ const VARIABLE: &str = "CUTWATER_CACHE";
 
 /// `None` if the cache is off, or the user has no home.
 pub fn folder() -> Result<Option<PathBuf>> {
-    if private::is_privileged() { Ok(None) } else { from_environment(environment::read) }
+    if environment::is_untrusted() { Ok(None) } else { from_environment(environment::read) }
 }
 
 fn from_environment(variable: impl Fn(&str) -> Option<OsString>) -> Result<Option<PathBuf>> {

@@ -11,15 +11,6 @@ use std::{
     path::Path,
 };
 
-/// Whether the program is setuid or has capabilities, and so must not trust its environment.
-pub(crate) fn is_privileged() -> bool {
-    #[cfg(target_os = "linux")]
-    // SAFETY: any key may be asked for, and the call touches no memory of ours.
-    return unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    #[cfg(not(target_os = "linux"))]
-    false
-}
-
 /// Whether the file is this user's, and whether others may write to it.
 #[cfg(unix)]
 fn ownership(metadata: &Metadata) -> (bool, bool) {
