@@ -34,13 +34,16 @@ pub fn assert_agrees(tolerance: f32, run: impl Fn(&Device) -> Result<Tensor>) ->
 fn a_count_that_wraps_is_an_error_on_the_gpu() -> Result<()> {
     let device = Device::new_cuda(0)?;
     let zeros = |shape| Tensor::zeros(shape, DType::U8, &device);
-    // The first would have no blocks, and the second would never end.
-    for rows in [1 << 16, (1 << 16) + 1] {
-        let compared = zeros((rows, 1))?.broadcast_eq(&zeros((1, 1 << 16))?);
-        for outcome in [compared, Tensor::ones((rows, 1 << 16), DType::U8, &device)] {
-            let error = outcome.map(drop).unwrap_err().to_string();
-            assert!(error.contains("split the tensor"), "{error}");
-        }
+    let assert_refused = |outcome: candle_core::Result<Tensor>| {
+        let error = outcome.map(drop).unwrap_err().to_string();
+        assert!(error.contains("split the tensor"), "{error}");
+    };
+    // The first would take very long, the second would have no blocks, and the third would never end.
+    for rows in [(1 << 16) - 1, 1 << 16, (1 << 16) + 1] {
+        assert_refused(zeros((rows, 1))?.broadcast_eq(&zeros((1, 1 << 16))?));
+        assert_refused(Tensor::ones((rows, 1 << 16), DType::U8, &device));
     }
+    let half = zeros((1 << 16, 40_000))?;
+    assert_refused(Tensor::cat(&[&half, &half], 1));
     Ok(())
 }

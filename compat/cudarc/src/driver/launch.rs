@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{
     CudaEvent, CudaFunction, CudaSlice, CudaStream, CudaView, CudaViewMut, DeviceRepr, DriverError,
-    Use, module::Function, origin::Origin, result::call, sys,
+    Use, module::Function, origin::Origin, result::call, sys, wrapping,
 };
 
 /// A launch with up to this many slices and arguments stays off the heap.
@@ -34,13 +34,6 @@ impl LaunchConfig {
     pub fn for_num_elems(elements: u32) -> Self {
         let blocks = elements.div_ceil(1024);
         Self { grid_dim: (blocks, 1, 1), block_dim: (1024, 1, 1), shared_mem_bytes: 0 }
-    }
-
-    /// Whether this is candle's grid for more elements than its kernels' 32-bit indices reach. They
-    /// would write nothing, or never end.
-    #[inline]
-    fn wraps_for(self, count: usize) -> bool {
-        count > (1 << 32) - 1024 && self == Self::for_num_elems(count as u32)
     }
 }
 
@@ -197,6 +190,29 @@ impl<'a> LaunchArgs<'a> {
         unsafe { self.queue(config, true) }
     }
 
+    /// Whether this launch of one of candle's kernels is too large for it.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must match the parameters.
+    #[inline]
+    unsafe fn wraps(&self, config: LaunchConfig) -> bool {
+        match (self.count, &self.arguments[..]) {
+            // With another grid, the first argument is not what the threads count.
+            (Some(count), _) => {
+                wrapping::count_wraps(count) && config == LaunchConfig::for_num_elems(count as u32)
+            }
+            (None, &[_, _, rows, width, from, to])
+                if self.function.kernel.name().starts_with("copy2d_") =>
+            {
+                // SAFETY: these four parameters are 32-bit numbers, and the arguments are borrowed.
+                let read = |size: *mut c_void| unsafe { size.cast::<u32>().read_unaligned() };
+                wrapping::copy_wraps([rows, width, from, to].map(read))
+            }
+            (None, _) => false,
+        }
+    }
+
     /// # Safety
     ///
     /// As for [`launch`](Self::launch).
@@ -214,9 +230,10 @@ impl<'a> LaunchArgs<'a> {
                 self.arguments.len()
             )));
         }
-        if function.is_candles && self.count.is_some_and(|count| config.wraps_for(count)) {
+        // SAFETY: the caller vouches that the arguments match.
+        if function.is_candles && unsafe { self.wraps(config) } {
             return Err(DriverError::invalid(format_args!(
-                "candle's kernel `{}` takes up to 2^32 - 1024 elements; split the tensor",
+                "candle's kernel `{}` has 32-bit indices, too few for this size; split the tensor",
                 function.kernel.name()
             )));
         }

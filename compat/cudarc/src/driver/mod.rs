@@ -16,6 +16,7 @@ mod slice;
 mod stream;
 pub mod sys;
 mod view;
+mod wrapping;
 
 pub(crate) use origin::Use;
 pub use safe::*;
