@@ -205,8 +205,9 @@ impl Problem {
         Ok(())
     }
 
-    /// Gives each packed tensor and its gradient one layout. Where they differed, cuDNN 9.14 misplaced
-    /// the gradient, apparently by starting each sequence at the tensor's own offset.
+    /// Gives each packed tensor and its gradient one layout, since cuDNN starts a sequence's gradient
+    /// at the tensor's own offset. 9.14 does so for all three inputs, and 9.19 still has no offsets
+    /// for the queries' gradient.
     fn match_gradients(&mut self, operands: &[Operand]) -> Result<()> {
         let tensors = [QUERIES, KEYS, VALUES, OUTPUT].into_iter();
         for pair in tensors.zip(GRADIENTS.into_iter().chain([OUTPUT_GRADIENT])).map(<[_; 2]>::from)
