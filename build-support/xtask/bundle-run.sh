@@ -48,6 +48,8 @@ unsanitized='reserved_memory|timeout_ends|tuned_|a_winner|threads::|another_thre
 racechecked='^(activations|attention|cross_entropy|expressions|few_rows|index_add|maps|norm_gradients|optimizers'
 racechecked+='|reductions|rows|sampling|scans|softmax_gradients|sorts)::'
 too_long_for_racecheck='a_replay_sees_weights|many_rows_give'
+# These reach our product with an activation and our convolution. Only our own kernels are checked there.
+racechecked_beside_libraries='vast_values_before|vast_steps'
 
 fail() {
     echo "FAILED: $1" >>"$scratch/failures"
@@ -155,10 +157,17 @@ main() {
         step "a planted overrun is caught" sanitizer_sees_an_overrun "${sanitizer[@]}"
         ran=0
         each_program "${sanitizer[@]}"
+        # The shipped PTX runs only where there is no NVRTC.
+        in_batches shared_step tests/kernels-gpu "tests/kernels-gpu without NVRTC" ^add:: "$unsanitized" \
+            env CUTWATER_NVRTC=/dev/null "${sanitizer[@]}"
         # Racecheck's long kernels would hold up memcheck's many short ones.
         wait
         in_batches shared_step tests/kernels-gpu "racecheck tests/kernels-gpu" "$racechecked" \
             "$unsanitized|$too_long_for_racecheck" "${sanitizer[@]}" --tool racecheck
+        for program in tests/{cublas,cudnn}-gpu; do
+            in_batches shared_step "$program" "racecheck $program" "$racechecked_beside_libraries" \
+                "$unsanitized" "${sanitizer[@]}" --tool racecheck --kernel-name kne=kernel
+        done
         wait
         # Each rank is a process that takes half a minute to load NCCL here, so these tests do run at once.
         # Of the other two programs, one faults on purpose, and one would take hours.
