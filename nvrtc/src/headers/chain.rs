@@ -12,9 +12,20 @@ pub(super) struct Chain<'a> {
     /// The length before the last `;` or `}`, which an `else` takes up again.
     ended: usize,
     open: Vec<Bracket>,
+    last: Token,
     directive: Option<Directive<'a>>,
     macros: HashMap<&'a [u8], Macro>,
     pub(super) longest: usize,
+}
+
+/// Enough of the last token to tell calls that stand side by side, as in `X(1) X(2)`. Those are
+/// macros, mostly a table's rows, and do not nest.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Token {
+    Closing,
+    NameAfterClosing,
+    #[default]
+    Other,
 }
 
 struct Bracket {
@@ -51,6 +62,9 @@ impl<'a> Chain<'a> {
     }
 
     pub(super) fn word(&mut self, word: &[u8]) {
+        let is_name = !matches!(word, b"if" | b"for" | b"while" | b"switch");
+        let follows_closing = is_name && self.last == Token::Closing;
+        self.last = if follows_closing { Token::NameAfterClosing } else { Token::Other };
         match word {
             b"else" => self.length = self.length.max(self.ended),
             b"do" | b"new" | b"delete" | b"sizeof" | b"not" | b"compl" | b"throw" => self.grow(1),
@@ -70,9 +84,13 @@ impl<'a> Chain<'a> {
     }
 
     pub(super) fn sign(&mut self, sign: u8) {
+        let is_next_call = sign == b'(' && self.last == Token::NameAfterClosing;
+        if sign != b'\n' {
+            self.last = if sign == b')' { Token::Closing } else { Token::Other };
+        }
         match sign {
             b'(' | b'[' | b'{' => {
-                self.grow(1);
+                self.grow(usize::from(!is_next_call));
                 self.open
                     .push(Bracket { length: self.length, commas: (sign == b'{').then_some(0) });
             }

@@ -307,13 +307,17 @@ mod tests {
             "a ? b : ",
             "a = ",
             "if (a) { b; } else ",
+            "if (a) ",
+            "(int) f(a) + ",
             "sizeof ",
             "a xor ",
             "-\n#if 1\n",
         ] {
             assert!(longest(piece) >= 1000, "{piece}");
         }
-        for piece in ["a = -b;", "-1.0, ", "void f() { a + b; }", "#define A (-1)\n", "\"!!\" "] {
+        for piece in
+            ["a = -b;", "-1.0, ", "void f() { a + b; }", "#define A (-1)\n", "\"!!\" ", "X(1)\n"]
+        {
             assert!(longest(piece) < 10, "{piece}");
         }
         for (end, is_one_statement) in [("0; }", true), ("0 };", false)] {
