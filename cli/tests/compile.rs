@@ -189,8 +189,11 @@ fn an_nvrtc_with_no_headers_takes_those_of_another_install() -> Outcome {
         Ok(String::from_utf8_lossy(&doctor.output()?.stdout).into())
     };
     // These made-up headers have no `__half`, and then lack a file.
-    assert!(doctor()?.contains("trial FAILED"), "{}", doctor()?);
+    let broken = doctor()?;
     fs::write(project.path("one/include/cuda_fp16.h"), "#include <cuda_fp16_more.h>")?;
-    assert!(doctor()?.contains("kernels cannot include CUDA's headers"), "{}", doctor()?);
+    for (report, cause) in [(broken, "__half"), (doctor()?, "install")] {
+        let (_, note) = report.split_once("cannot include CUDA's headers").ok_or(report.clone())?;
+        assert!(note.contains(cause) && !report.contains("trial FAILED"), "{report}");
+    }
     Ok(())
 }

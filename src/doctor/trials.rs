@@ -62,7 +62,7 @@ const SQUARE: &str =
 #[cfg(feature = "nvrtc")]
 fn compile() -> Outcome {
     compile_to_ptx(SQUARE)?;
-    try_a_header("compiled a kernel, with no GPU to run it")
+    Ok(try_a_header("compiled a kernel, with no GPU to run it"))
 }
 
 #[cfg(feature = "nvrtc")]
@@ -74,21 +74,19 @@ fn compile_to_ptx(source: &str) -> cutwater_core::Result<cutwater_nvrtc::Compile
         .compile(cutwater_nvrtc::Target::Ptx(turing))
 }
 
-/// Adds to `done` what came of including one of CUDA's headers. Their absence is no failure, since
+/// Adds to `done` what came of including one of CUDA's headers. A fault there is no failure, since
 /// cutwater's own kernels need none.
 #[cfg(feature = "nvrtc")]
-fn try_a_header(done: &str) -> Outcome {
+fn try_a_header(done: &str) -> String {
     const HALVES: &str = "#include <cuda_fp16.h>\n__global__ void widen(__half x, float* y) { *y = __half2float(x); }";
 
     let Err(error) = compile_to_ptx(HALVES) else {
-        return Ok(format!("{done}; cuda_fp16.h compiles too"));
+        return format!("{done}; cuda_fp16.h compiles too");
     };
     let message = error.to_string();
-    // The remedy is the last line.
-    match message.lines().last().filter(|_| message.contains("open source file")) {
-        Some(remedy) => Ok(format!("{done}, but kernels cannot include CUDA's headers: {remedy}")),
-        None => Err(error.into()),
-    }
+    // For a missing file, the remedy on the last line is enough.
+    let remedy = message.lines().last().filter(|_| message.contains("open source file"));
+    format!("{done}, but kernels cannot include CUDA's headers: {}", remedy.unwrap_or(&message))
 }
 
 #[cfg(feature = "nvrtc")]
@@ -100,7 +98,7 @@ fn compile_and_launch(stream: &Stream) -> Outcome {
     let mut x = stream.upload(&[3.0f32; 32])?;
     // SAFETY: each of the 32 threads touches its own element of `x`.
     unsafe { stream.launch(&square, cutwater_core::Grid::new([1, 1, 1], [32, 1, 1]), (&mut x,)) }?;
-    try_a_header(&expect_all(stream, &x, 9.0, "compiled and ran a kernel")?)
+    Ok(try_a_header(&expect_all(stream, &x, 9.0, "compiled and ran a kernel")?))
 }
 
 /// The safe layer uses only cuBLASLt, so this goes through the raw bindings.
