@@ -19,6 +19,7 @@ fn main() -> ExitCode {
     let plain = tests![
         results::plain_products_need_no_kernels,
         results::tf32_is_used_only_on_request,
+        plans::captured_tuned_products_need_no_kernels,
         plans::a_graph_outlasts_its_plan_in_the_cache,
         plans::repeatable_products_give_the_same_bits,
         plans::a_frameworks_own_stream_and_memory_work,

@@ -8,7 +8,7 @@ use cutwater_core::{
     TensorMut,
 };
 use cutwater_cublas::Gemm;
-use cutwater_testing::{Outcome, assert_refused, sample::Cases, tensor};
+use cutwater_testing::{Library, Outcome, assert_refused, sample::Cases, tensor};
 
 use crate::case::Case;
 
@@ -70,6 +70,19 @@ pub(crate) fn tune_in_this_process(captures: bool) -> Outcome {
         );
         case.run(stream, &mut output)?;
     }
+    Ok(case.verify(stream, &output)?)
+}
+
+/// Without NVRTC no call could store a winner, so there is no call to ask for before the capture.
+pub(crate) fn captured_tuned_products_need_no_kernels() -> Outcome {
+    let mut cases = Cases::new(3)?;
+    let mut case = Case::linear(&mut cases, [BF16; 2], [264, 392, 520])?;
+    case.options = PlanOptions::new().autotune(true);
+    let (stream, mut output) = (&cases.stream, case.fresh_output(&cases.stream)?);
+    if cutwater_loader::load(Library::Nvrtc).is_ok() {
+        case.check(stream)?;
+    }
+    stream.replay(&stream.capture(|| case.run(stream, &mut output))?.0)?;
     Ok(case.verify(stream, &output)?)
 }
 

@@ -11,6 +11,7 @@ use cutwater_core::{
     ErrorKind, Result, Stream, error,
     internal::{device_local, lock, refuse_inside_submit},
 };
+use cutwater_kernels::internal::require_kernels;
 use results::{Results, Winner};
 use scratch::Scratch;
 
@@ -33,8 +34,8 @@ struct Racing(Mutex<()>);
 /// The best plan for `request`: the stored winner if it is still usable, or else that of a new
 /// race.
 ///
-/// `None` if the stored winner's result has never been checked, and cannot be because the stream is
-/// capturing. This call should then run untuned.
+/// `None` if the stream is capturing, and either the stored winner's result has never been checked, or
+/// there is no NVRTC with which to check any. This call should then run untuned.
 pub(crate) fn winner<O: Operation>(
     request: &Request<O>,
     stream: &Stream,
@@ -67,6 +68,8 @@ pub(crate) fn winner<O: Operation>(
     let mut entrants = candidates(request, &device, Goal::Many)?;
     if entrants.len() == 1 {
         return Ok(entrants.pop());
+    } else if stream.is_capturing() && require_kernels().is_err() {
+        return Ok(None);
     } else if stream.is_capturing() {
         return Err(error!(
             NotCapturable,
