@@ -46,6 +46,14 @@ pub(super) fn try_run(
             cannot_compile.get_or_init(|| ());
             Ok(false)
         }
+        // Such as a bad `CUTWATER_CACHE`, or code too new for the driver. cuDNN needs neither, and
+        // a fault of the call itself is found again there.
+        Err(error)
+            if [ErrorKind::InvalidArgument, ErrorKind::Unsupported].contains(&error.kind()) =>
+        {
+            log::debug!("attention is left to cuDNN: {error}");
+            Ok(false)
+        }
         outcome => outcome,
     }
 }

@@ -1,9 +1,9 @@
 //! Attention and its gradients.
 
-use std::thread;
+use std::{env, process::Command, thread};
 
 use cutwater_core::{
-    DType, DType::*, ErrorKind::InvalidArgument, Layout, PlanOptions, Result, Stream,
+    DType, DType::*, Device, ErrorKind::InvalidArgument, Layout, PlanOptions, Result, Stream, bf16,
 };
 use cutwater_cudnn::Attention;
 use cutwater_testing::{
@@ -253,6 +253,23 @@ pub(crate) fn threads_and_captures_share_a_tuned_plan() -> Outcome {
         case.verify(&stream, &output)
     };
     thread::scope(|scope| drop([(); 3].map(|()| scope.spawn(|| work().unwrap()))));
+    Ok(())
+}
+
+/// What the process of the next test does. With equal values, each result is that value.
+pub(crate) fn attend_in_this_process() -> Outcome {
+    let stream = Device::new(0)?.stream()?;
+    let x = stream.upload_tensor(&[bf16::ONE; 128 * 64], &[1, 1, 128, 64])?;
+    let output = Attention::new().eval(&stream, [&x; 3])?;
+    assert_eq!(stream.download_tensor::<bf16>(&output)?, [bf16::ONE; 128 * 64]);
+    Ok(())
+}
+
+/// The JIT refuses a relative folder.
+pub(crate) fn plain_attention_needs_no_cache_folder() -> Outcome {
+    let mut child = Command::new(env::current_exe()?);
+    let output = child.arg("--attend").env("CUTWATER_CACHE", "relative").output()?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(())
 }
 

@@ -5,11 +5,15 @@ mod convolutions;
 mod layer;
 mod training;
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
 use cutwater_testing::{Library, Need, Suite, tests};
 
 fn main() -> ExitCode {
+    if env::args_os().nth(1).is_some_and(|mode| mode == "--attend") {
+        attention::attend_in_this_process().unwrap();
+        return ExitCode::SUCCESS;
+    }
     let plain = tests![
         convolutions::plain_layers_need_no_kernels::<0>,
         convolutions::plain_layers_need_no_kernels::<1>,
@@ -44,6 +48,7 @@ fn main() -> ExitCode {
         attention::gradients_agree_with_finite_differences::<1>,
         attention::gradients_agree_with_finite_differences::<2>,
         attention::a_shape_agrees_however_often_it_repeats,
+        attention::plain_attention_needs_no_cache_folder,
         attention::repeatable_gradients_have_the_same_bits,
         attention::threads_and_captures_share_a_tuned_plan,
         attention::empty_attention_succeeds_and_a_bad_scale_does_not,
