@@ -199,7 +199,7 @@ impl Case {
         found: &dyn AsTensor,
         expected: impl IntoIterator<Item = Expected>,
     ) -> Result<()> {
-        let dtype = found.as_tensor().layout().dtype();
+        let dtype = found.as_input().layout().dtype();
         for (place, (found, expected)) in
             doubles(stream, found)?.into_iter().zip(expected).enumerate()
         {

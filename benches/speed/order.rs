@@ -169,7 +169,7 @@ fn replayed(stream: &Stream, mut run: impl FnMut() -> Result<()>) -> Result<Grap
 }
 
 pub(crate) fn doubles(stream: &Stream, tensor: &dyn AsTensor) -> Result<Vec<f64>> {
-    let layout = Layout::contiguous(DType::F64, tensor.as_tensor().layout().shape())?;
+    let layout = Layout::contiguous(DType::F64, tensor.as_input().layout().shape())?;
     stream.download_tensor(&kernels::eval_copy(stream, tensor, layout)?)
 }
 

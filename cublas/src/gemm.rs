@@ -113,7 +113,7 @@ impl<'a> Gemm<'a> {
     /// Queues the product into a new tensor, whose layout [`output`](Self::output) gives.
     pub fn eval(&self, stream: &Stream, a: &dyn AsTensor, b: &dyn AsTensor) -> Result<TensorBuf> {
         self.check_nothing_is_kept()?;
-        let (a, b) = (a.as_tensor(), b.as_tensor());
+        let (a, b) = (a.as_input(), b.as_input());
         let layout = self.output(a.layout(), b.layout())?;
         new_output(stream, layout, |output| self.run(stream, &a, &b, output))
     }

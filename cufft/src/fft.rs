@@ -103,7 +103,7 @@ impl Fft {
 
     /// Queues the transform into a new tensor, whose layout [`output`](Self::output) gives.
     pub fn eval(&self, stream: &Stream, input: &dyn AsTensor) -> Result<TensorBuf> {
-        let input = input.as_tensor();
+        let input = input.as_input();
         new_output(stream, self.output(input.layout())?, |output| self.run(stream, &input, output))
     }
 

@@ -36,7 +36,7 @@ pub fn concat(
 
 /// [`concat()`] into a new, contiguous tensor.
 pub fn eval_concat(stream: &Stream, inputs: &[&dyn AsTensor], axis: usize) -> Result<TensorBuf> {
-    let inputs: Vec<_> = inputs.iter().map(|input| input.as_tensor()).collect();
+    let inputs: Vec<_> = inputs.iter().map(|input| input.as_input()).collect();
     let inputs: Vec<_> = inputs.iter().collect();
     let layout = joined(&inputs, axis)?;
     internal::new_output(stream, layout, |output| concat(stream, &inputs, axis, output))

@@ -42,6 +42,6 @@ pub(crate) fn eval_like(
     input: &dyn AsTensor,
     write: impl FnOnce(&Tensor<'_>, &mut TensorMut<'_>) -> Result<()>,
 ) -> Result<TensorBuf> {
-    let input = input.as_tensor();
+    let input = input.as_input();
     internal::new_output(stream, contiguous(input.layout())?, |output| write(&input, output))
 }

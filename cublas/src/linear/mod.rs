@@ -104,7 +104,7 @@ impl<'a> Linear<'a> {
                 "a new output holds nothing to accumulate to; give a residual, or use `run`"
             ));
         }
-        let (input, weights) = (input.as_tensor(), weights.into());
+        let (input, weights) = (input.as_input(), weights.into());
         let shape = output_shape(input.layout(), &weights)?;
         let layout = Layout::contiguous(input.layout().dtype(), &shape)?;
         new_output(stream, layout, |output| self.run(stream, &input, weights, output))

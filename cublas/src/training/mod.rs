@@ -51,7 +51,7 @@ impl Gemm<'_> {
         b: &dyn AsTensor,
     ) -> Result<[TensorBuf; 2]> {
         self.check_nothing_is_kept()?;
-        let (a, b) = (a.as_tensor(), b.as_tensor());
+        let (a, b) = (a.as_input(), b.as_input());
         let layout = self.output(a.layout(), b.layout())?;
         let mut kept = TensorBuf::alloc(stream, layout)?;
         let output = new_output(stream, layout, |output| {
@@ -126,7 +126,7 @@ impl Gemm<'_> {
         b: &dyn AsTensor,
         pre_activation: &dyn AsTensor,
     ) -> Result<TensorBuf> {
-        let [a, b, pre_activation] = [a, b, pre_activation].map(AsTensor::as_tensor);
+        let [a, b, pre_activation] = [a, b, pre_activation].map(AsTensor::as_input);
         new_output(stream, self.output(a.layout(), b.layout())?, |output| {
             self.activation_gradient(stream, &a, &b, &pre_activation, output, None)
         })
@@ -184,7 +184,7 @@ impl Gemm<'_> {
         output_gradient: &dyn AsTensor,
     ) -> Result<[TensorBuf; 2]> {
         self.check_nothing_is_kept()?;
-        let (upstream, input) = (output_gradient.as_tensor(), input.as_tensor());
+        let (upstream, input) = (output_gradient.as_input(), input.as_input());
         let shape = weight_shape(upstream.layout(), input.layout())?;
         let dtype = if input.layout().dtype() == DType::F64 { DType::F64 } else { DType::F32 };
         let mut of_bias = TensorBuf::alloc(stream, Layout::contiguous(dtype, &shape[..1])?)?;

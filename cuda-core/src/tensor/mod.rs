@@ -43,7 +43,8 @@ pub struct TensorMut<'a> {
 )]
 pub trait AsTensor: Sealed {
     /// Its elements, for reading.
-    fn as_tensor(&self) -> Tensor<'_>;
+    // Not `as_tensor`: on a `&mut TensorBuf` that would hide the type's own method, whose result lives longer.
+    fn as_input(&self) -> Tensor<'_>;
 }
 
 macro_rules! as_tensor {
@@ -54,7 +55,7 @@ macro_rules! as_tensor {
         impl Sealed for $type {}
         impl AsTensor for $type {
             #[inline]
-            fn as_tensor(&self) -> Tensor<'_> {
+            fn as_input(&self) -> Tensor<'_> {
                 $convert(self)
             }
         }

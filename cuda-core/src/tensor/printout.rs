@@ -19,7 +19,7 @@ impl Stream {
     /// ```
     #[doc(alias = "print", alias = "display")]
     pub fn format_tensor(&self, tensor: &dyn AsTensor) -> Result<String> {
-        let tensor = tensor.as_tensor();
+        let tensor = tensor.as_input();
         let (dtype, shape) = (tensor.layout.dtype(), tensor.layout.shape());
         let shown = |edge: usize| shape.iter().map(|&size| size.min(2 * edge)).product::<usize>();
         let values = match tensor.layout.count() {

@@ -50,7 +50,7 @@ impl Stream {
     /// row-major order. `T` is the tensor's type, or `u8` for the bytes of any type.
     #[doc(alias = "to_vec", alias = "tolist")]
     pub fn download_tensor<T: Scalar>(&self, from: &dyn AsTensor) -> Result<Vec<T>> {
-        let from = from.as_tensor();
+        let from = from.as_input();
         check_element::<T>(&from.layout)?;
         self.require_eager("a download")?;
         check_device(self, from.memory.device())?;

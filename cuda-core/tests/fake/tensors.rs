@@ -304,3 +304,15 @@ fn a_buffer_comes_back_unless_it_is_only_for_reading() -> Result<()> {
     assert_eq!(lent.t()?.layout().shape(), [2, 3]);
     Ok(())
 }
+
+#[test]
+fn a_glob_import_hides_no_method() -> Result<()> {
+    use cutwater_core::*;
+
+    let (_fake, gpu) = open(Model::default());
+    let layout = Layout::contiguous(DType::F32, &[2, 3])?;
+    let mut all = [TensorBuf::alloc(&gpu.stream()?, layout)?];
+    let tensors: Vec<_> = all.iter_mut().map(|each| each.as_tensor()).collect();
+    assert_eq!(tensors[0].as_input().layout(), &layout);
+    Ok(())
+}

@@ -112,7 +112,7 @@ impl<'a> Attention<'a> {
 
     /// [`run`](Self::run) into a new, contiguous tensor.
     pub fn eval(&self, stream: &Stream, inputs: [&dyn AsTensor; 3]) -> Result<TensorBuf> {
-        let inputs = inputs.map(AsTensor::as_tensor);
+        let inputs = inputs.map(AsTensor::as_input);
         let layout = self.output(inputs.each_ref().map(Tensor::layout))?;
         new_output(stream, layout, |output| self.run(stream, inputs.each_ref(), output))
     }
@@ -168,7 +168,7 @@ impl<'a> Attention<'a> {
         stream: &Stream,
         inputs: [&dyn AsTensor; 3],
     ) -> Result<[TensorBuf; 2]> {
-        let inputs = inputs.map(AsTensor::as_tensor);
+        let inputs = inputs.map(AsTensor::as_input);
         let layout = self.output(inputs.each_ref().map(Tensor::layout))?;
         let mut log_sums = new_log_sums(stream, &layout)?;
         let output = new_output(stream, layout, |output| {
@@ -205,7 +205,7 @@ impl<'a> Attention<'a> {
         results: [&dyn AsTensor; 2],
         output_gradient: &dyn AsTensor,
     ) -> Result<[TensorBuf; 3]> {
-        let (inputs, results) = (inputs.map(AsTensor::as_tensor), results.map(AsTensor::as_tensor));
+        let (inputs, results) = (inputs.map(AsTensor::as_input), results.map(AsTensor::as_input));
         let [queries, keys, values] = inputs.each_ref().map(Tensor::layout).map(|input| {
             TensorBuf::alloc(stream, Layout::contiguous(input.dtype(), input.shape())?)
         });
@@ -214,7 +214,7 @@ impl<'a> Attention<'a> {
             stream,
             inputs.each_ref(),
             results.each_ref(),
-            &output_gradient.as_tensor(),
+            &output_gradient.as_input(),
             (
                 &mut queries.as_tensor_mut()?,
                 &mut keys.as_tensor_mut()?,

@@ -126,7 +126,7 @@ impl<'a> Convolution<'a> {
         input: &dyn AsTensor,
         filter: &dyn AsTensor,
     ) -> Result<TensorBuf> {
-        let (input, filter) = (input.as_tensor(), filter.as_tensor());
+        let (input, filter) = (input.as_input(), filter.as_input());
         let layout = self.output(input.layout(), filter.layout())?;
         new_output(stream, layout, |output| self.run(stream, &input, &filter, output))
     }
@@ -171,7 +171,7 @@ impl<'a> Convolution<'a> {
         layout: Layout,
     ) -> Result<TensorBuf> {
         new_output(stream, layout, |gradient| {
-            self.input_gradient(stream, &filter.as_tensor(), &output_gradient.as_tensor(), gradient)
+            self.input_gradient(stream, &filter.as_input(), &output_gradient.as_input(), gradient)
         })
     }
 
@@ -204,7 +204,7 @@ impl<'a> Convolution<'a> {
         layout: Layout,
     ) -> Result<TensorBuf> {
         new_output(stream, layout, |gradient| {
-            self.filter_gradient(stream, &input.as_tensor(), &output_gradient.as_tensor(), gradient)
+            self.filter_gradient(stream, &input.as_input(), &output_gradient.as_input(), gradient)
         })
     }
 

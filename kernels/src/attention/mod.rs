@@ -165,7 +165,7 @@ impl<'a> CachedAttention<'a> {
 
     /// [`run`](Self::run) into a new tensor with the layout of [`output`](Self::output).
     pub fn eval(&self, stream: &Stream, inputs: [&dyn AsTensor; 3]) -> Result<TensorBuf> {
-        let inputs = inputs.map(AsTensor::as_tensor);
+        let inputs = inputs.map(AsTensor::as_input);
         let layout = self.output(inputs.each_ref().map(Tensor::layout))?;
         internal::new_output(stream, layout, |output| self.run(stream, inputs.each_ref(), output))
     }
@@ -203,7 +203,7 @@ impl<'a> CachedAttention<'a> {
         inputs: [&dyn AsTensor; 3],
         caches: (&mut TensorMut<'_>, &mut TensorMut<'_>),
     ) -> Result<TensorBuf> {
-        let inputs = inputs.map(AsTensor::as_tensor);
+        let inputs = inputs.map(AsTensor::as_input);
         let layout = self.output(inputs.each_ref().map(Tensor::layout))?;
         internal::new_output(stream, layout, |output| {
             self.append_and_run(stream, inputs.each_ref(), caches, output)

@@ -96,9 +96,9 @@ impl<'a> CrossEntropy<'a> {
         logits: &dyn AsTensor,
         labels: &dyn AsTensor,
     ) -> Result<TensorBuf> {
-        let labels = labels.as_tensor();
+        let labels = labels.as_input();
         internal::new_output(stream, self.loss_for(labels.layout())?, |loss| {
-            self.run(stream, &logits.as_tensor(), &labels, loss)
+            self.run(stream, &logits.as_input(), &labels, loss)
         })
     }
 
@@ -122,7 +122,7 @@ impl<'a> CrossEntropy<'a> {
         logits: &dyn AsTensor,
         labels: &dyn AsTensor,
     ) -> Result<[TensorBuf; 2]> {
-        let (logits, labels) = (logits.as_tensor(), labels.as_tensor());
+        let (logits, labels) = (logits.as_input(), labels.as_input());
         let mut gradient = TensorBuf::alloc(stream, contiguous(logits.layout())?)?;
         let loss = internal::new_output(stream, self.loss_for(labels.layout())?, |loss| {
             self.run_with_gradient(stream, &logits, &labels, loss, &mut gradient.as_tensor_mut()?)

@@ -40,7 +40,7 @@ pub fn eval_gather(
     table: &dyn AsTensor,
     indices: &dyn AsTensor,
 ) -> Result<TensorBuf> {
-    check_matrix(table.as_tensor().layout())?;
+    check_matrix(table.as_input().layout())?;
     eval_index_select(stream, table, 0, indices)
 }
 
@@ -75,7 +75,7 @@ pub fn eval_index_select(
     axis: usize,
     indices: &dyn AsTensor,
 ) -> Result<TensorBuf> {
-    let (input, indices) = (input.as_tensor(), indices.as_tensor());
+    let (input, indices) = (input.as_input(), indices.as_input());
     let shape = shapes::of_slices("the input", input.layout(), axis, indices.layout())?;
     let layout = Layout::contiguous(input.layout().dtype(), &shape)?;
     internal::new_output(stream, layout, |to| index_select(stream, &input, axis, &indices, to))
@@ -106,7 +106,7 @@ pub fn eval_take_along_axis(
     axis: usize,
     indices: &dyn AsTensor,
 ) -> Result<TensorBuf> {
-    let (input, indices) = (input.as_tensor(), indices.as_tensor());
+    let (input, indices) = (input.as_input(), indices.as_input());
     shapes::check_elements("the input", input.layout(), axis, indices.layout())?;
     let layout = Layout::contiguous(input.layout().dtype(), indices.layout().shape())?;
     internal::new_output(stream, layout, |to| take_along_axis(stream, &input, axis, &indices, to))

@@ -42,8 +42,8 @@ pub fn eval_scatter(
     indices: &dyn AsTensor,
     target: &dyn AsTensor,
 ) -> Result<TensorBuf> {
-    let mut result = copy_of(stream, &target.as_tensor())?;
-    scatter(stream, &source.as_tensor(), axis, &indices.as_tensor(), &mut result.as_tensor_mut()?)?;
+    let mut result = copy_of(stream, &target.as_input())?;
+    scatter(stream, &source.as_input(), axis, &indices.as_input(), &mut result.as_tensor_mut()?)?;
     Ok(result)
 }
 
@@ -84,8 +84,8 @@ pub fn eval_index_copy(
     indices: &dyn AsTensor,
     target: &dyn AsTensor,
 ) -> Result<TensorBuf> {
-    let (source, indices) = (source.as_tensor(), indices.as_tensor());
-    let mut result = copy_of(stream, &target.as_tensor())?;
+    let (source, indices) = (source.as_input(), indices.as_input());
+    let mut result = copy_of(stream, &target.as_input())?;
     index_copy(stream, &source, axis, &indices, &mut result.as_tensor_mut()?)?;
     Ok(result)
 }

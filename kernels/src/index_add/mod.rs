@@ -104,8 +104,8 @@ impl IndexAdd {
         indices: &dyn AsTensor,
         target: &dyn AsTensor,
     ) -> Result<TensorBuf> {
-        let mut result = copy_of(stream, &target.as_tensor())?;
-        self.run(stream, &source.as_tensor(), &indices.as_tensor(), &mut result.as_tensor_mut()?)?;
+        let mut result = copy_of(stream, &target.as_input())?;
+        self.run(stream, &source.as_input(), &indices.as_input(), &mut result.as_tensor_mut()?)?;
         Ok(result)
     }
 

@@ -112,7 +112,7 @@ fn result_layout(applied: &Applied<'_>, output: usize) -> Result<Layout> {
 /// [`copy`] into a new tensor of `layout`.
 #[doc(alias = "contiguous", alias = "to_dtype", alias = "clone")]
 pub fn eval_copy(stream: &Stream, from: &dyn AsTensor, layout: Layout) -> Result<TensorBuf> {
-    internal::new_output(stream, layout, |to| copy(stream, &from.as_tensor(), to))
+    internal::new_output(stream, layout, |to| copy(stream, &from.as_input(), to))
 }
 
 /// Queues a copy between two layouts, which broadcasts and converts as [`map`] does. Within one type

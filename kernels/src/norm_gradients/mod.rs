@@ -182,7 +182,7 @@ impl Norm<'_> {
         saved: [&dyn AsTensor; 2],
         output_gradient: &dyn AsTensor,
     ) -> Result<[TensorBuf; 3]> {
-        let [input, statistics] = saved.map(AsTensor::as_tensor);
+        let [input, statistics] = saved.map(AsTensor::as_input);
         let len = self.0.check(input.layout())?;
         let [weight, bias] = [self.0.weight, self.0.bias].map(|vector| {
             let dtype = vector.map_or(input.layout(), Tensor::layout).dtype();
@@ -192,7 +192,7 @@ impl Norm<'_> {
         let gradient = internal::new_output(stream, contiguous(input.layout())?, |gradient| {
             let (weight, bias) = (&mut weight.as_tensor_mut()?, &mut bias.as_tensor_mut()?);
             let into = NormGradients::new(gradient).weight(weight).bias(bias);
-            self.gradients(stream, [&input, &statistics], &output_gradient.as_tensor(), into)
+            self.gradients(stream, [&input, &statistics], &output_gradient.as_input(), into)
         })?;
         Ok([gradient, weight, bias])
     }

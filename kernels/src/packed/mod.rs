@@ -120,7 +120,7 @@ impl PackedWeights {
         indices: &dyn AsTensor,
         dtype: DType,
     ) -> Result<TensorBuf> {
-        let indices = indices.as_tensor();
+        let indices = indices.as_input();
         let layout = Layout::contiguous(dtype, &self.gathered_shape(&indices))?;
         internal::new_output(stream, layout, |output| self.gather(stream, &indices, output))
     }

@@ -65,8 +65,8 @@ pub(super) fn groups(
     scales: &dyn AsTensor,
     zero_points: Option<&dyn AsTensor>,
 ) -> Result<PackedWeights> {
-    let (integers, scales) = (integers.as_tensor(), scales.as_tensor());
-    let zero_points = zero_points.map(AsTensor::as_tensor);
+    let (integers, scales) = (integers.as_input(), scales.as_input());
+    let zero_points = zero_points.map(AsTensor::as_input);
     let (shape, group) = check_groups(&integers, &scales, zero_points.as_ref())?;
     check_not_captured(stream)?;
     let format = Format {

@@ -88,7 +88,7 @@ impl Pooling {
 
     /// Queues the pooling of `input` into a new tensor, whose layout [`output`](Self::output) gives.
     pub fn eval(&self, stream: &Stream, input: &dyn AsTensor) -> Result<TensorBuf> {
-        let input = input.as_tensor();
+        let input = input.as_input();
         let layout = self.output(input.layout())?;
         internal::new_output(stream, layout, |output| self.run(stream, &input, output))
     }
@@ -150,13 +150,13 @@ impl Pooling {
         input: &dyn AsTensor,
         output_gradient: &dyn AsTensor,
     ) -> Result<TensorBuf> {
-        let input = input.as_tensor();
+        let input = input.as_input();
         let own = input.layout();
         Window::axes_of("the input", own)?;
         internal::new_output(
             stream,
             Window::output_like(own, own.dtype(), own.shape())?,
-            |gradient| self.input_gradient(stream, &input, &output_gradient.as_tensor(), gradient),
+            |gradient| self.input_gradient(stream, &input, &output_gradient.as_input(), gradient),
         )
     }
 

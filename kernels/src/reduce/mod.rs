@@ -59,7 +59,7 @@ pub fn eval_reduce(
     input: &dyn AsTensor,
     axes: &[usize],
 ) -> Result<TensorBuf> {
-    eval(stream, reduction, &Applied::identity(&input.as_tensor()), axes)
+    eval(stream, reduction, &Applied::identity(&input.as_input()), axes)
 }
 
 /// [`reduce`] of an expression's values, in the shape that its tensors broadcast to. A `bool` counts

@@ -76,9 +76,9 @@ impl<'a> Rotary<'a> {
         input: &dyn AsTensor,
         positions: &dyn AsTensor,
     ) -> Result<TensorBuf> {
-        let input = input.as_tensor();
+        let input = input.as_input();
         internal::new_output(stream, contiguous(input.layout())?, |output| {
-            self.run(stream, &input, &positions.as_tensor(), output)
+            self.run(stream, &input, &positions.as_input(), output)
         })
     }
 
@@ -123,9 +123,9 @@ impl<'a> Rotary<'a> {
         output_gradient: &dyn AsTensor,
         positions: &dyn AsTensor,
     ) -> Result<TensorBuf> {
-        let given = output_gradient.as_tensor();
+        let given = output_gradient.as_input();
         internal::new_output(stream, contiguous(given.layout())?, |gradient| {
-            self.input_gradient(stream, &given, &positions.as_tensor(), gradient)
+            self.input_gradient(stream, &given, &positions.as_input(), gradient)
         })
     }
 

@@ -93,7 +93,7 @@ impl<'a> Norm<'a> {
         residual: &dyn AsTensor,
     ) -> Result<TensorBuf> {
         eval_like(stream, input, |input, output| {
-            self.add_and_run(stream, input, &residual.as_tensor(), output)
+            self.add_and_run(stream, input, &residual.as_input(), output)
         })
     }
 
@@ -154,7 +154,7 @@ impl<'a> Norm<'a> {
         stream: &Stream,
         input: &dyn AsTensor,
     ) -> Result<[TensorBuf; 2]> {
-        let mut statistics = TensorBuf::alloc(stream, statistics_of(input.as_tensor().layout())?)?;
+        let mut statistics = TensorBuf::alloc(stream, statistics_of(input.as_input().layout())?)?;
         let output = eval_like(stream, input, |input, output| {
             self.run_for_training(stream, input, output, &mut statistics.as_tensor_mut()?)
         })?;
@@ -188,9 +188,9 @@ impl<'a> Norm<'a> {
         input: &dyn AsTensor,
         residual: &dyn AsTensor,
     ) -> Result<[TensorBuf; 3]> {
-        let residual = residual.as_tensor();
+        let residual = residual.as_input();
         let mut sum = TensorBuf::alloc(stream, contiguous(residual.layout())?)?;
-        let mut statistics = TensorBuf::alloc(stream, statistics_of(input.as_tensor().layout())?)?;
+        let mut statistics = TensorBuf::alloc(stream, statistics_of(input.as_input().layout())?)?;
         let output = eval_like(stream, input, |input, output| {
             let (sum, statistics) = (&mut sum.as_tensor_mut()?, &mut statistics.as_tensor_mut()?);
             self.add_and_run_for_training(stream, input, &residual, sum, output, statistics)

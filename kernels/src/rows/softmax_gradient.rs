@@ -32,7 +32,7 @@ pub fn eval_softmax_gradient(
     output_gradient: &dyn AsTensor,
 ) -> Result<TensorBuf> {
     eval_like(stream, output, |output, gradient| {
-        softmax_gradient(stream, output, &output_gradient.as_tensor(), gradient)
+        softmax_gradient(stream, output, &output_gradient.as_input(), gradient)
     })
 }
 
@@ -54,7 +54,7 @@ pub fn eval_log_softmax_gradient(
     output_gradient: &dyn AsTensor,
 ) -> Result<TensorBuf> {
     eval_like(stream, output, |output, gradient| {
-        log_softmax_gradient(stream, output, &output_gradient.as_tensor(), gradient)
+        log_softmax_gradient(stream, output, &output_gradient.as_input(), gradient)
     })
 }
 

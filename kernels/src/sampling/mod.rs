@@ -142,7 +142,7 @@ impl<'a> Sampler<'a> {
         logits: &dyn AsTensor,
         generator: &mut Generator,
     ) -> Result<TensorBuf> {
-        let logits = logits.as_tensor();
+        let logits = logits.as_input();
         let layout = Layout::contiguous(DType::I64, rows_of(logits.layout())?.0)?;
         internal::new_output(stream, layout, |tokens| self.run(stream, &logits, generator, tokens))
     }

@@ -62,7 +62,7 @@ pub fn cumsum(
 /// [`cumsum`] into a new, contiguous tensor. Its type is that of a [sum](crate::Reduction::Sum): the
 /// input's, but i64 for the other integers than u64, and f32 for the 8-bit floats.
 pub fn eval_cumsum(stream: &Stream, input: &dyn AsTensor, axis: usize) -> Result<TensorBuf> {
-    let input = input.as_tensor();
+    let input = input.as_input();
     let dtype = match input.layout().dtype() {
         dtype @ (F16 | BF16 | F64 | U64) => dtype,
         _ if is_integer(input.layout().dtype()) => I64,

@@ -67,7 +67,7 @@ impl Sort {
 
     /// [`run`](Self::run) into new, contiguous tensors: the values, and the positions as i64.
     pub fn eval(&self, stream: &Stream, input: &dyn AsTensor) -> Result<[TensorBuf; 2]> {
-        let input = input.as_tensor();
+        let input = input.as_input();
         let shape = self.output_shape(input.layout())?;
         let new = |dtype| TensorBuf::alloc(stream, Layout::contiguous(dtype, &shape)?);
         let (mut values, mut positions) = (new(input.layout().dtype())?, new(DType::I64)?);
@@ -87,7 +87,7 @@ impl Sort {
 
     /// [`argsort`](Self::argsort) into a new, contiguous tensor of i64.
     pub fn eval_argsort(&self, stream: &Stream, input: &dyn AsTensor) -> Result<TensorBuf> {
-        let input = input.as_tensor();
+        let input = input.as_input();
         let layout = Layout::contiguous(DType::I64, &self.output_shape(input.layout())?)?;
         internal::new_output(stream, layout, |positions| self.argsort(stream, &input, positions))
     }
