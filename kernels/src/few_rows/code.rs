@@ -17,6 +17,8 @@ pub(super) struct Tiling {
     pub(super) band: usize,
     pub(super) bands: usize,
     pub(super) staged: usize,
+    /// Whether the weights' header is `spread.cuh`.
+    pub(super) is_spread: bool,
     pub(super) most_warps: usize,
 }
 
@@ -50,6 +52,7 @@ impl Variant for ProductKernel {
         "few_rows" / "dense.cuh",
         "few_rows" / "fragments.cuh",
         "few_rows" / "quantized.cuh",
+        "few_rows" / "spread.cuh",
         "few_rows" / "staging.cuh",
         "packed" / "records.cuh",
         "expr" / "functions.cuh",
@@ -62,9 +65,10 @@ impl Variant for ProductKernel {
 
     fn source(&self) -> String {
         let Self { element, bias, residual, output, is_gated, .. } = self;
-        let Tiling { tiles, span, band, bands, staged, most_warps } = self.tiling;
+        let Tiling { tiles, span, band, bands, staged, is_spread, most_warps } = self.tiling;
         let weights = self.format.map_or("#include \"dense.cuh\"".into(), |format| {
-            format!("{}#include \"quantized.cuh\"", format.source())
+            let header = if is_spread { "spread" } else { "quantized" };
+            format!("{}#include \"{header}.cuh\"", format.source())
         });
         let kernel = match self.is_bulk {
             true => "#include \"bulk.cu\"".into(),
@@ -72,6 +76,7 @@ impl Variant for ProductKernel {
                 "using Gain = {gain};\n\
                  constexpr int TILES = {tiles}, SPAN = {span}, STAGED = {staged};\n\
                  constexpr bool HAS_NORM = {has_norm};\n\
+                 #define IS_SPREAD {is_spread}\n\
                  {weights}\n\
                  #include \"product.cu\"",
                 gain = self.gain.unwrap_or(*element),

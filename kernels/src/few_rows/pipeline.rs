@@ -103,7 +103,15 @@ impl Pipeline {
         let input_depth = slots(depth * stage_bytes, input_bytes).min(depth);
         let most_warps = MOST_WARPS + 2;
         Self {
-            tiling: Tiling { tiles: factors, span: 1, band: 8, bands, staged: 0, most_warps },
+            tiling: Tiling {
+                tiles: factors,
+                span: 1,
+                band: 8,
+                bands,
+                staged: 0,
+                is_spread: false,
+                most_warps,
+            },
             blocks: splits * panels.div_ceil(turns(across)),
             shared_bytes: least_bytes.max(fixed + depth * stage_bytes + input_depth * input_bytes),
             along,

@@ -10,8 +10,8 @@
 //
 // An input of up to `STAGED` rows is first copied to shared memory. With 0 it is read where it lies.
 //
-// Given: those, Element, Gain, Bias, Residual, Output, MOST_THREADS, HAS_NORM, IS_GATED, `activate`, and
-// the header of the weights' kind.
+// Given: those, Element, Gain, Bias, Residual, Output, MOST_THREADS, HAS_NORM, IS_GATED, `activate`, the
+// header of the weights' kind, and the macro IS_SPREAD, which says whether that is `spread.cuh`.
 #include "epilogue.cuh"
 #include "staging.cuh"
 
@@ -34,7 +34,10 @@ struct Sizes {
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 kernel(Output* output, const Bias* bias, const Residual* residual, Epilogue epilogue, const Element* input, const Gain* gains,
        const u8* weights, const u8* gate, Sizes sizes) {
-    const u32 lane = threadIdx.x, warp = threadIdx.z * blockDim.y + threadIdx.y, warps = blockDim.y * blockDim.z;
+    // A shuffle tells the compiler that a warp agrees on a number, which shortens the loop. That pays only with few rows.
+    const auto agreed = [](u32 number) { return STAGED ? __shfl_sync(~0u, number, 0) : number; };
+    const u32 warp_y = agreed(threadIdx.y), warp_z = agreed(threadIdx.z);
+    const u32 lane = threadIdx.x, warp = warp_z * blockDim.y + warp_y, warps = blockDim.y * blockDim.z;
     const Team team{32 * warp + lane, 32 * warps};
     const u32 first_row = blockIdx.y * ROWS, rows = min(epilogue.rows - first_row, ROWS), terms = sizes.terms;
     const u32 padded_terms = (terms + SPAN_TERMS - 1) / SPAN_TERMS * SPAN_TERMS, width = 16 * OWN_TILES * blockDim.z;
@@ -46,11 +49,14 @@ kernel(Output* output, const Bias* bias, const Residual* residual, Epilogue epil
     u8* const ring = reinterpret_cast<u8*>(shared) + warp * (sizes.depth * SLOT_BYTES);
     f32* const partial_sums = reinterpret_cast<f32*>(shared + warps * (sizes.depth * SLOT_BYTES / 16));
     Element* const staged = reinterpret_cast<Element*>(partial_sums + blockDim.y * ROWS * sums_pitch);
+#if IS_SPREAD
+    const Spread spread(lane, warp, staged, staged_pitch, rows);
+#endif
 
     // The fetches run a whole ring ahead of the sums, into the next panels too.
     u32 fetched_panel = blockIdx.x, fetched_round = 0;
     const auto fetch = [&](u32 slot) {
-        const u32 span = fetched_round * blockDim.y + threadIdx.y, first_tile = (fetched_panel * blockDim.z + threadIdx.z) * OWN_TILES;
+        const u32 span = fetched_round * blockDim.y + warp_y, first_tile = (fetched_panel * blockDim.z + warp_z) * OWN_TILES;
         if (fetched_panel < sizes.panels && span * SPAN_TERMS < terms) {
             UNROLLED for (int tile = 0; tile < TILES; ++tile) {
                 const Matrix matrix{tile < OWN_TILES ? weights : gate, sizes.weight_strides[tile / OWN_TILES], epilogue.features, terms};
@@ -93,7 +99,7 @@ kernel(Output* output, const Bias* bias, const Residual* residual, Epilogue epil
         stage<ROWS>(staged, staged_pitch, input, sizes.input_stride, rows, terms, padded_terms, gains, sizes.epsilon, team, fill_ring);
         __syncthreads();
     } else {
-        read_span(threadIdx.y);
+        read_span(warp_y);
         fill_ring();
     }
 
@@ -111,36 +117,43 @@ kernel(Output* output, const Bias* bias, const Residual* residual, Epilogue epil
         auto added = addends(own_row, panel * width + own_column);
 
         Sums sums[TILES][BANDS] = {};
-        NOT_UNROLLED for (u32 round = 0, span = threadIdx.y; round < sizes.rounds; ++round, span += blockDim.y) {
+        NOT_UNROLLED for (u32 round = 0, span = warp_y; round < sizes.rounds; ++round, span += blockDim.y) {
             wait_for_groups(sizes.depth - 1);
             __syncwarp();
             if (++spans_done == sizes.handover) let_next_kernel_start();
             if (span * SPAN_TERMS < terms) {
+#if IS_SPREAD
+                spread.add_slot(sums[0], ring + slot * SLOT_BYTES, span);
+#else
                 if constexpr (STAGED) read_span(span);
                 UNROLLED for (int step = 0; step < SPAN; ++step) {
                     Share shares[TILES];
                     UNROLLED for (int tile = 0; tile < TILES; ++tile) take_step(shares[tile], ring + slot * SLOT_BYTES + tile * SPAN_BYTES, step, lane);
                     add_step(sums, shares, inputs[step]);
                 }
+#endif
             }
             __syncwarp();
-            if constexpr (!STAGED) read_span(round + 1 < sizes.rounds ? span + blockDim.y : threadIdx.y);
+            if constexpr (!STAGED) read_span(round + 1 < sizes.rounds ? span + blockDim.y : warp_y);
             fetch(slot);
             slot = slot + 1 == sizes.depth ? 0 : slot + 1;
         }
 
         if (panel != blockIdx.x) __syncthreads();
         UNROLLED for (int tile = 0; tile < TILES; ++tile) {
-            const u32 column = tile / OWN_TILES * width + 16 * (threadIdx.z * OWN_TILES + tile % OWN_TILES) + lane / 4;
+            const u32 column = tile / OWN_TILES * width + 16 * (warp_z * OWN_TILES + tile % OWN_TILES) + lane / 4;
             UNROLLED for (int band = 0; band < BANDS; ++band) {
                 UNROLLED for (int i = 0; i < 2 * (BAND / 8 + 1); ++i) {
                     f32 sum = sums[tile][band].of[i % 2][i / 2];
-                    if constexpr (BAND == 1) {
+#if IS_SPREAD
+                    sum = tile == spread.tile() ? sums[0][0].of[i % 2][i / 2] : 0;
+#endif
+                    if constexpr (BAND == 1 || IS_SPREAD) {
                         sum += __shfl_xor_sync(~0u, sum, 1);
                         sum += __shfl_xor_sync(~0u, sum, 2);
                     }
                     const u32 in_band = lane % 4 * 2 + i / 2, row = band * BAND + in_band;
-                    if (in_band < BAND && row < rows) partial_sums[(threadIdx.y * ROWS + row) * sums_pitch + column + i % 2 * 8] = sum;
+                    if (in_band < BAND && row < rows) partial_sums[(warp_y * ROWS + row) * sums_pitch + column + i % 2 * 8] = sum;
                 }
             }
         }

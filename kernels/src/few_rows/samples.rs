@@ -8,7 +8,8 @@ use crate::{GgufType::*, packed::samples::INT8, sample::Sample};
 /// Only GPUs with clusters are sure to have the tensor cores' instruction.
 pub(crate) fn all(has_clusters: bool) -> Vec<Sample> {
     let band = if has_clusters { 8 } else { 1 };
-    let tiling = Tiling { tiles: 1, span: 1, band, bands: 1, staged: 1, most_warps: 8 };
+    let tiling =
+        Tiling { tiles: 1, span: 1, band, bands: 1, staged: 1, is_spread: false, most_warps: 8 };
     let plain = ProductKernel {
         element: BF16,
         format: None,
@@ -46,6 +47,10 @@ pub(crate) fn all(has_clusters: bool) -> Vec<Sample> {
     if has_clusters {
         let tiling = Tiling { bands: 2, staged: 0, ..gated.tiling };
         all.push(Sample::of(&ProductKernel { gain: None, tiling, is_bulk: true, ..gated }));
+        for (kind, tiles) in [(Q4_K, 2), (Q6_K, 1)] {
+            let tiling = Tiling { tiles, span: 4 / tiles, is_spread: true, ..plain.tiling };
+            all.push(Sample::of(&ProductKernel { format: Some(kind.format()), tiling, ..plain }));
+        }
     }
     all
 }

@@ -71,7 +71,13 @@ impl Aim {
         }
     }
 
-    fn tiling(&self, [rows, terms]: [usize; 2], factors: usize, hardware: Hardware) -> Tiling {
+    fn tiling(
+        &self,
+        [rows, terms]: [usize; 2],
+        is_packed: bool,
+        factors: usize,
+        hardware: Hardware,
+    ) -> Tiling {
         let band = if hardware.generation >= 80 { 8 } else { 1 };
         let bands = rows.div_ceil(band).next_power_of_two().min(4);
         let tiles = self.tiles.max(factors);
@@ -80,8 +86,14 @@ impl Aim {
         let staged = rows.next_power_of_two();
         let staged =
             if staged <= 4 && 2 * staged * terms <= MOST_STAGED_BYTES { staged } else { 0 };
-        let most_warps = if bands > 2 && tiles * span > 1 { 8 } else { 16 };
-        Tiling { tiles, span, band, bands, staged, most_warps }
+        let is_spread = is_packed && band == 8 && tiles * span == 4 && (1..=2).contains(&staged);
+        let most_warps = match is_spread {
+            // No block has so many. It leaves the registers for 8 warps of the next kernel beside 16.
+            true => 24,
+            false if bands > 2 && tiles * span > 1 => 8,
+            false => 16,
+        };
+        Tiling { tiles, span, band, bands, staged, is_spread, most_warps }
     }
 }
 
@@ -115,7 +127,7 @@ impl Schedule {
         let aim =
             Aim::new(format.is_some(), rows, factors, bytes / hardware.multiprocessors, is_narrow);
         let tiling @ Tiling { tiles, span, staged, .. } =
-            aim.tiling([rows, terms], factors, hardware);
+            aim.tiling([rows, terms], format.is_some(), factors, hardware);
         let (spans, slot_bytes) = (terms.div_ceil(STEP * span), tiles * span_bytes(span));
         let block_rows = if staged > 0 { staged } else { tiling.band * tiling.bands };
         // As `product.cu` lays it out, with the most padding.
@@ -157,11 +169,14 @@ impl Schedule {
         // next, which then end last. So idle blocks take the free ones.
         let blocks = panels.div_ceil(turns);
         let fills_all = aim.lead.is_none() && 2 * blocks > most_blocks;
+        // Three such blocks would fit the registers, and a multiprocessor that took three would end last.
+        let least_bytes =
+            if tiling.is_spread && aim.blocks == 2 { hardware.shared_bytes / 3 } else { 0 };
         Self {
             tiling,
             blocks: [if fills_all { most_blocks } else { blocks }, rows.div_ceil(block_rows)],
             warps: [along, across],
-            shared_bytes: shared_bytes(along, across, depth),
+            shared_bytes: shared_bytes(along, across, depth).max(least_bytes),
             panels,
             rounds,
             depth,
@@ -213,10 +228,10 @@ mod tests {
                 choices.pick(&[None, Some(Q4_K.format()), Some(Q6_K.format()), Some(INT8)]);
             let is_gated = choices.once_in(2);
             let own = Schedule::new([rows, features, terms], format, is_gated, hardware);
-            let (Tiling { tiles, span, band, bands, staged, most_warps }, [along, across]) =
+            let (Tiling { tiles, span, band, bands, staged, most_warps, .. }, [along, across]) =
                 (own.tiling, own.warps);
             let holds = own.shared_bytes + STATIC_SHARED_BYTES <= hardware.shared_bytes
-                && along * across <= most_warps
+                && along * across <= most_warps.min(16)
                 && own.panels * across * TILE * tiles / (1 + usize::from(is_gated)) >= features
                 && own.rounds * along * span * STEP >= terms
                 && own.blocks[1] * band * bands >= rows

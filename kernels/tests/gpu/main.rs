@@ -115,6 +115,7 @@ fn main() -> ExitCode {
         few_rows::whole_steps_agree::<false>,
         few_rows::whole_steps_agree::<true>,
         few_rows::packed_weights_agree::<1>,
+        few_rows::packed_weights_agree::<2>,
         few_rows::packed_weights_agree::<4>,
         few_rows::packed_weights_agree::<14>,
         few_rows::packed_weights_agree::<39>,
