@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{glob, system, values};
+use super::{cluster_remedy, container_remedy, system, values};
 use crate::machine::{Machine, Os};
 
 // What `cuInit` returns.
@@ -19,21 +19,17 @@ pub(super) const SYSTEM_DRIVER_MISMATCH: i32 = 803;
 pub(super) const COMPAT_NOT_SUPPORTED_ON_DEVICE: i32 = 804;
 const MPS_CONNECTION_FAILED: i32 = 805;
 const MPS_MAX_CONNECTIONS_REACHED: i32 = 809;
-const UNKNOWN: i32 = 999;
 
 const CONTROL_DEVICE: &str = "/dev/nvidiactl";
 const UVM_DEVICE: &str = "/dev/nvidia-uvm";
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
-const GIVE_CONTAINER_A_GPU: &str = "give the container the host's GPU: `docker run --gpus all` \
-    (with the NVIDIA Container Toolkit), `apptainer run --nv`, or an nvidia.com/gpu limit in \
-    Kubernetes.";
 const ON_WSL: &str = "install the NVIDIA driver on Windows, not inside WSL, then run `wsl --update` \
     and `wsl --shutdown`. It needs WSL 2.";
 const ON_NIXOS: &str = "set `hardware.graphics.enable = true` and `services.xserver.videoDrivers = \
     [ \"nvidia\" ]`, then rebuild and reboot.";
-const ASK_SLURM: &str = "ask Slurm for a GPU, with `--gpus=1` or `--gres=gpu:1`, in a partition \
-    that has them.";
+const TELL_ADMINISTRATOR: &str =
+    "this job was given a GPU, so report the node to the cluster's administrators.";
 
 /// For a machine on which no usable driver was found.
 pub(super) fn when_missing(machine: &dyn Machine) -> String {
@@ -41,21 +37,9 @@ pub(super) fn when_missing(machine: &dyn Machine) -> String {
     let remedy = if machine.platform().os == Os::Windows {
         "if this machine has an NVIDIA GPU, install its driver from nvidia.com/drivers."
     } else if system::is_flatpak(machine) {
-        return flatpak_extension(machine);
+        return container_remedy::flatpak_extension(machine);
     } else if system::is_container(machine) {
-        // Not by the control device, which a driver that runs as root makes even with no GPU.
-        let has_gpu = !gpu_devices(machine).is_empty();
-        return match container_setting(machine) {
-            Some(setting) if has_gpu => setting,
-            Some(setting) => format!("{GIVE_CONTAINER_A_GPU} Also, {setting}"),
-            None if has_gpu => {
-                "the container has the GPU but not the host's CUDA driver. Start it \
-                with `--gpus all` and NVIDIA_DRIVER_CAPABILITIES=compute,utility, or with \
-                `apptainer run --nv`."
-                    .into()
-            }
-            None => GIVE_CONTAINER_A_GPU.into(),
-        };
+        return container_remedy::without_driver(machine);
     } else if system::is_wsl(machine) {
         ON_WSL
     } else if has("/etc/NIXOS") {
@@ -68,8 +52,10 @@ pub(super) fn when_missing(machine: &dyn Machine) -> String {
              library (libcuda1, libnvidia-compute or nvidia-driver-cuda-libs), or set \
              CUTWATER_DRIVER to it."
         );
-    } else if is_slurm_job(machine) {
-        ASK_SLURM
+    } else if let Some(remedy) = cluster_remedy::without_gpu(machine) {
+        return remedy;
+    } else if cluster_remedy::job_has_gpu(machine) {
+        TELL_ADMINISTRATOR
     } else if has("/usr/bin/ubuntu-drivers") {
         "if this machine has an NVIDIA GPU, run `sudo ubuntu-drivers install` and reboot."
     } else {
@@ -82,7 +68,9 @@ pub(super) fn when_missing(machine: &dyn Machine) -> String {
 /// For a driver whose release is not the kernel module's.
 pub(super) fn when_mismatched(machine: &dyn Machine) -> String {
     if system::is_flatpak(machine) {
-        return flatpak_extension(machine);
+        return container_remedy::flatpak_extension(machine);
+    } else if system::is_container(machine) {
+        return container_remedy::with_other_driver(machine);
     }
     "if the driver was just updated, reboot. Otherwise install the driver libraries of the kernel \
      module's release; `compat` drivers work on data-centre GPUs only."
@@ -101,7 +89,7 @@ pub(crate) fn when_not_started(machine: &dyn Machine, status: i32) -> String {
     };
     evident_from_status(machine, status)
         .or_else(|| hidden_gpus(machine).filter(|_| sees_no_gpu))
-        .or_else(|| system_fault(machine, status, sees_no_gpu).map(with_choice))
+        .or_else(|| system_fault(machine, sees_no_gpu).map(with_choice))
         .unwrap_or_else(|| likeliest(machine, status, sees_no_gpu))
 }
 
@@ -139,42 +127,45 @@ fn hidden_gpus(machine: &dyn Machine) -> Option<String> {
     };
     let repeats = |index: usize| entries[..index].contains(&entries[index]);
     let is_sound = names_a_gpu(entries[0]) && !(1..entries.len()).any(repeats);
-    let remedy = match is_slurm_job(machine) {
-        true => format!("In a batch job, {ASK_SLURM}"),
-        false => {
-            "Unset it, or list each GPU once, by its number or UUID in `nvidia-smi -L`.".into()
+    let remedy = match cluster_remedy::request(machine) {
+        Some(request) => format!("In a batch job, {request}"),
+        None if cluster_remedy::job_has_gpu(machine) => {
+            "This job has a GPU, so remove what changes the value that Slurm sets.".into()
         }
+        None => "Unset it, or list each GPU once, by its number or UUID in `nvidia-smi -L`.".into(),
     };
     (!is_sound).then(|| format!("{VISIBLE_DEVICES} is {value:?}, which hides every GPU. {remedy}"))
 }
 
 /// A fault that shows in the system's files, from the kernel module up.
-fn system_fault(machine: &dyn Machine, status: i32, sees_no_gpu: bool) -> Option<String> {
+fn system_fault(machine: &dyn Machine, sees_no_gpu: bool) -> Option<String> {
     let has = |path| system::has(machine, path);
     let (is_flatpak, is_container) = (system::is_flatpak(machine), system::is_container(machine));
     if machine.platform().os == Os::Windows {
         return None;
     } else if system::is_wsl(machine) {
         let lacks_gpu = is_container && !has("/dev/dxg");
-        return Some(if lacks_gpu { GIVE_CONTAINER_A_GPU } else { ON_WSL }.into());
+        return Some(if lacks_gpu {
+            container_remedy::without_devices(machine)
+        } else {
+            ON_WSL.into()
+        });
     } else if system::is_jetson(machine) {
         // Its GPU is part of the processor, and has other modules and device files.
         let is_denied = has("/dev/nvmap") && !machine.may_use(Path::new("/dev/nvmap"));
         return is_denied.then(|| permission(machine, Path::new("/dev/nvmap")));
     }
-    let has_module = has("/proc/driver/nvidia/version") || has("/sys/module/nvidia");
-    let gpus = gpu_devices(machine);
-    // With `UNKNOWN`, the driver has got as far as nvidia-uvm.
-    let lacks_devices = !(status == UNKNOWN && has_module)
-        && (!has(CONTROL_DEVICE) || (sees_no_gpu && gpus.is_empty()));
-    let is_slurm_without_gpu =
-        sees_no_gpu && is_slurm_job(machine) && visible_devices(machine).is_none();
-    Some(if is_slurm_without_gpu {
-        format!("this job has no GPU ({VISIBLE_DEVICES} is unset); {ASK_SLURM}")
-    } else if is_container && lacks_devices {
-        let setting = container_setting(machine).map(|setting| format!(" Also, {setting}"));
-        let module = if has_module { "" } else { " The host needs NVIDIA's kernel module loaded." };
-        format!("{GIVE_CONTAINER_A_GPU}{}{module}", setting.unwrap_or_default())
+    let has_module = system::has_kernel_module(machine);
+    let gpus = system::gpu_devices(machine);
+    let lacks_devices = !has(CONTROL_DEVICE) || gpus.is_empty();
+    let in_cluster = cluster_remedy::without_gpu(machine).filter(|_| sees_no_gpu || !has_module);
+    Some(if is_container && lacks_devices {
+        let is_explained = has_module || in_cluster.is_some();
+        let module =
+            if is_explained { "" } else { " The host needs NVIDIA's kernel module loaded." };
+        container_remedy::without_devices(machine) + module
+    } else if let Some(remedy) = in_cluster {
+        remedy
     } else if !has_module && !is_container {
         no_kernel_module(machine)
     } else if is_flatpak && lacks_devices {
@@ -190,20 +181,30 @@ fn system_fault(machine: &dyn Machine, status: i32, sees_no_gpu: bool) -> Option
          make them; if it finds no GPU, `sudo dmesg | grep NVRM` says why."
             .into()
     } else if !has(UVM_DEVICE) {
-        container_setting(machine).filter(|_| is_container).unwrap_or_else(|| {
-            format!(
-                "{UVM_DEVICE} is missing, and CUDA needs it. Run `sudo modprobe nvidia-uvm` and \
-                 `sudo nvidia-modprobe -u -c 0`{}, then start the program again.",
-                on_the_host(machine)
-            )
-        })
+        container_remedy::setting(machine)
+            .filter(|_| is_container)
+            .unwrap_or_else(|| no_uvm(machine))
     } else {
         return None;
     })
 }
 
+fn no_uvm(machine: &dyn Machine) -> String {
+    let next = match system::is_container(machine) {
+        true => container_remedy::to_add_device(machine, UVM_DEVICE),
+        false => "start the program again".into(),
+    };
+    format!(
+        "{UVM_DEVICE} is missing, and CUDA needs it. Run `sudo modprobe nvidia-uvm` and `sudo \
+         nvidia-modprobe -u -c 0`{}, then {next}.",
+        on_the_host(machine)
+    )
+}
+
 fn no_kernel_module(machine: &dyn Machine) -> String {
-    let remedy = if system::has(machine, "/etc/NIXOS") {
+    let remedy = if cluster_remedy::job_has_gpu(machine) {
+        TELL_ADMINISTRATOR
+    } else if system::has(machine, "/etc/NIXOS") {
         ON_NIXOS
     } else if system::has(machine, "/sys/module/nouveau") {
         "nouveau is loaded in its place, so blacklist that, rebuild the initramfs and reboot."
@@ -223,7 +224,9 @@ fn denied_device(machine: &dyn Machine, gpus: &[PathBuf]) -> Option<PathBuf> {
 }
 
 fn permission(machine: &dyn Machine, device: &Path) -> String {
-    let remedy = if system::is_container(machine) {
+    let remedy = if system::is_lxc(machine) {
+        "Give it `mode=0666` among the container's devices on the host, and restart the container."
+    } else if system::is_container(machine) {
         "Restart the container, with `--group-add` for the file's group if it does not run as root."
     } else {
         "Join the group that `ls -l` shows for it, usually with `sudo usermod -aG video $USER`, and \
@@ -276,47 +279,6 @@ fn likeliest(machine: &dyn Machine, status: i32, sees_no_gpu: bool) -> String {
     remedy.into()
 }
 
-/// A variable that tells NVIDIA's container runtime to leave CUDA or the GPUs out.
-fn container_setting(machine: &dyn Machine) -> Option<String> {
-    let value = |name| Some(values::var(machine, name)?.to_string_lossy().into_owned());
-    let lacks_compute = |list: &String| !list.contains("compute") && list.trim() != "all";
-    if let Some(list) = value("NVIDIA_DRIVER_CAPABILITIES").filter(lacks_compute) {
-        return Some(format!(
-            "NVIDIA_DRIVER_CAPABILITIES is {list:?}, which leaves CUDA out. Start the container \
-             with NVIDIA_DRIVER_CAPABILITIES=compute,utility."
-        ));
-    }
-    // The runtime itself sets `void` once it has put the devices in.
-    let has_gpu = !gpu_devices(machine).is_empty();
-    let hides_all = |list: &String| !has_gpu && matches!(list.trim(), "none" | "void");
-    value("NVIDIA_VISIBLE_DEVICES").filter(hides_all).map(|list| {
-        format!("NVIDIA_VISIBLE_DEVICES is {list:?}, which hides every GPU. Set it to `all`.")
-    })
-}
-
-fn flatpak_extension(machine: &dyn Machine) -> String {
-    match system::kernel_module(machine) {
-        Some(release) => format!(
-            "a Flatpak needs its own copy of the host's driver. On the host, run `flatpak install \
-             flathub org.freedesktop.Platform.GL.nvidia-{}`.",
-            release.replace('.', "-")
-        ),
-        None => {
-            "install the NVIDIA driver on the host and reboot. Then run `flatpak update`, which \
-                 fetches the same release for Flatpaks."
-                .into()
-        }
-    }
-}
-
-fn gpu_devices(machine: &dyn Machine) -> Vec<PathBuf> {
-    glob::expand(machine, Path::new("/dev"), "nvidia#")
-}
-
 fn on_the_host(machine: &dyn Machine) -> &'static str {
     if system::is_container(machine) || system::is_flatpak(machine) { " on the host" } else { "" }
-}
-
-fn is_slurm_job(machine: &dyn Machine) -> bool {
-    values::var(machine, "SLURM_JOB_ID").is_some()
 }

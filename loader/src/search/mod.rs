@@ -14,7 +14,9 @@
 mod asdf;
 mod by_version;
 mod choice;
+mod cluster_remedy;
 mod collector;
+mod container_remedy;
 mod cudnn;
 mod driver;
 mod driver_remedy;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{names, values};
+use super::{glob, names, values};
 use crate::machine::{Machine, Os};
 
 pub(super) fn has(machine: &dyn Machine, path: &str) -> bool {
@@ -48,6 +48,21 @@ pub(super) fn is_container(machine: &dyn Machine) -> bool {
         ["KUBERNETES_SERVICE_HOST", "NVIDIA_DRIVER_CAPABILITIES", "NVIDIA_VISIBLE_DEVICES"];
     files.iter().any(|path| has(machine, path))
         || variables.iter().any(|name| values::var(machine, name).is_some())
+        || is_lxc(machine)
+}
+
+/// LXC, which Proxmox and Incus use. The name counts, since WSL and Flatpak leave these marks too.
+pub(super) fn is_lxc(machine: &dyn Machine) -> bool {
+    text(machine, "/run/systemd/container").starts_with("lxc")
+        || values::var(machine, "container").is_some_and(|name| name == "lxc")
+}
+
+pub(super) fn gpu_devices(machine: &dyn Machine) -> Vec<PathBuf> {
+    glob::expand(machine, Path::new("/dev"), "nvidia#")
+}
+
+pub(super) fn has_kernel_module(machine: &dyn Machine) -> bool {
+    has(machine, "/proc/driver/nvidia/version") || has(machine, "/sys/module/nvidia")
 }
 
 /// The release of NVIDIA's kernel module, such as `535.183.01`, if it is loaded.

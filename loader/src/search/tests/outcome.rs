@@ -151,6 +151,20 @@ impl Outcome {
         self
     }
 
+    /// Neither the driver's error nor the remedy for its status has any of these `words`.
+    #[track_caller]
+    pub(super) fn does_not_advise(&self, words: &[&str]) -> &Self {
+        let remedy = match self.loaded(Library::Driver) {
+            Ok(driver) => when_not_started(&self.machine, driver.init_error),
+            Err(error) => error.to_string(),
+        };
+        assert!(
+            !words.iter().any(|word| remedy.contains(word)),
+            "one of {words:?} is in: {remedy}"
+        );
+        self
+    }
+
     /// The record has a copy under `prefix` that lost for a reason with these `words`.
     #[track_caller]
     pub(super) fn passes_over(&self, library: Library, prefix: &str, words: &str) -> &Self {
