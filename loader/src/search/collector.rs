@@ -67,7 +67,9 @@ impl Collector<'_> {
     }
 
     pub(super) fn add_root(&mut self, origin: Origin, root: &Path) {
-        self.add_tree(origin, root, layouts::below(self.search.machine, root));
+        if self.places.roots.insert(root.to_owned()) {
+            self.add_tree(origin, root, layouts::below(self.search.machine, root));
+        }
     }
 
     /// Adds the install that `path` is the root of, or is a folder or a file in.

@@ -1,6 +1,9 @@
 //! What a search finds on its way: places, the files in them, and the copies of a library.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+};
 
 use super::{
     names::Name,
@@ -32,6 +35,8 @@ pub(super) struct Places {
     pub(super) notes: Vec<String>,
     /// All the folders in `list`, by their `folder_number`.
     pub(super) seen: HashMap<u64, Vec<PathBuf>>,
+    /// The roots that were looked into. A module names its own in many variables.
+    pub(super) roots: HashSet<PathBuf>,
 }
 
 /// A file with the name of a library.

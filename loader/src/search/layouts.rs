@@ -121,7 +121,8 @@ pub(super) fn around(machine: &dyn Machine, folder: &Path) -> Vec<PathBuf> {
     roots
 }
 
-fn install_root(folder: &Path) -> &Path {
+/// The root of the install that `folder` is in, going by names alone.
+pub(super) fn install_root(folder: &Path) -> &Path {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_inner = |path: &Path| {
         let (name, parent) = (name(path), path.parent().map(name).unwrap_or_default());

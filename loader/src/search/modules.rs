@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{system, values};
+use super::{glob, layouts, system, values};
 use crate::{Library, machine::Machine};
 
 /// What a toolkit is called in the names of variables.
@@ -12,8 +12,8 @@ const TOOLKITS: &[&str] = &["CUDA", "CUDACORE", "CUDATOOLKIT", "NVHPC"];
 /// The words that may follow a product's name in a variable that says where it is installed. The
 /// list keeps out others, such as `CUDA_CACHE_PATH`, whose folder anyone may be able to write to.
 const PLACE_WORDS: &[&str] = &[
-    "BASE", "DIR", "HOME", "INSTALL", "LIB", "LIBDIR", "LIBRARY", "PATH", "PREFIX", "ROOT",
-    "TOOLKIT",
+    "BASE", "DIR", "HOME", "INC", "INCLUDE", "INSTALL", "LIB", "LIBDIR", "LIBRARY", "PATH",
+    "PREFIX", "ROOT", "TOOLKIT",
 ];
 
 /// The variables in which modules list folders for build tools, each with the ways from an entry to
@@ -59,7 +59,23 @@ pub(super) fn installs(machine: &dyn Machine, library: Library) -> Vec<(String, 
     let compilers = compilers.filter(|nvcc| machine.exists(nvcc));
     found.extend(compilers.filter_map(|nvcc| Some(("PATH".into(), machine.real_path(&nvcc)?))));
     found.retain(|(_, path)| machine.exists(path));
+    found.extend(sdk_releases(machine, &found));
     found
+}
+
+/// The HPC SDK's modules name its compilers, or the folder of all its releases. The compilers show
+/// which release is loaded, so theirs comes first.
+fn sdk_releases(machine: &dyn Machine, found: &[(String, PathBuf)]) -> Vec<(String, PathBuf)> {
+    let of_compilers = found.iter().filter_map(|(variable, path)| {
+        let compilers = path.ancestors().take(3).find(|folder| folder.ends_with("compilers"))?;
+        let release = compilers.parent()?;
+        machine.is_folder(&release.join("math_libs")).then(|| (variable.clone(), release.into()))
+    });
+    let below = found.iter().flat_map(|(variable, path)| {
+        let releases = glob::folders(machine, path, &["Linux_{arch}/#"]);
+        releases.into_iter().map(|release| (variable.clone(), release))
+    });
+    of_compilers.chain(below).collect()
 }
 
 /// The variables that are named for the library, then those for a toolkit, then those for cuDNN,
@@ -78,23 +94,25 @@ fn product_variables(machine: &dyn Machine, library: Library) -> Vec<String> {
     ranked.into_iter().map(|(_, name)| name).collect()
 }
 
-/// Whether `variable` is like EasyBuild's `EBROOTCUDNN`, like `CUDNN_DIR`, or like that after a
-/// site's name, as in `TACC_CUDNN_DIR`.
+/// Whether `variable` is like EasyBuild's `EBROOTCUDNN`, like `NVHPC`, `CUDNN_DIR` or `CUDNNDIR`, or
+/// like the last two after a site's name, as in `TACC_CUDNN_DIR`.
 fn says_where(variable: &str, product: &str) -> bool {
     let is_plain = |name: &str| {
-        let rest = name.strip_prefix(product).and_then(|rest| rest.strip_prefix('_'));
+        let rest = name.strip_prefix(product).map(|rest| rest.trim_start_matches('_'));
         rest.is_some_and(|rest| rest.split('_').all(|word| PLACE_WORDS.contains(&word)))
     };
-    variable.strip_prefix("EBROOT") == Some(product)
+    variable.trim_start_matches("EBROOT") == product
         || is_plain(variable)
         || variable.split_once('_').is_some_and(|(_site, rest)| is_plain(rest))
 }
 
-/// Whether a folder on the path is named for the library or a toolkit, as `cuDNN/9.2` and
-/// `cuda-12.4.1-hash` are. A suffix does not count: `OpenMPI/4.1-CUDA-12.1` only uses CUDA.
+/// Whether the install that `path` is in, or the folder above it, is named for the library or a
+/// toolkit, as `cuDNN/9.2` and `cuda-12.4.1-hash` are. Packages that only use CUDA have it further
+/// up or as a suffix: `CUDA/gcc12/OpenMPI/4.1`, `OpenMPI/4.1-CUDA-12.1`.
 fn is_named_for(path: &Path, library: Library) -> bool {
-    let path = path.to_string_lossy().to_lowercase();
+    let root = layouts::install_root(path).to_string_lossy().to_lowercase();
     let own = library.name().to_lowercase();
-    let starts = [own.as_str(), "cuda", "nvhpc", "hpc_sdk"];
-    path.split(['/', '\\']).any(|name| starts.iter().any(|start| name.starts_with(start)))
+    let starts = [own.as_str(), "cuda", "nvhpc", "hpc_sdk", "math_libs"];
+    let mut names = root.rsplit(['/', '\\']).take(2);
+    names.any(|name| starts.iter().any(|start| name.starts_with(start)))
 }

@@ -198,7 +198,7 @@ impl Collector<'_> {
                     |folder: &PathBuf| folder.to_string_lossy().to_lowercase().contains("cuda");
                 for folder in values::absolute_paths(machine, "PATH").into_iter().filter(is_toolkit)
                 {
-                    if machine.real_path(&folder.join("nvcc")).is_some() {
+                    if machine.exists(&folder.join("nvcc")) {
                         self.add_install(Origin::Usual("the nvcc on PATH"), &folder);
                     }
                 }

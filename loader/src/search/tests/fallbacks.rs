@@ -21,12 +21,19 @@ fn modules_are_found_by_the_variables_that_they_set() {
         ["EBROOTCUDACORE", "CUDNN_DIR", "NCCL_BASE"],
         ["TACC_CUDA_DIR", "TACC_CUDNN_LIB", "OLCF_NCCL_ROOT"],
         ["CUDAToolkit_ROOT", "CUDNN_INSTALL_PATH", "NCCL_PATH"],
+        ["CUDAROOT", "CUDNNROOT", "NCCLROOT"],
+        ["CUDADIR", "CUDNNDIR", "NCCLDIR"],
+        ["CUDAHOME", "CUDNNHOME", "NCCLHOME"],
     ] {
         let outcome = cluster().var(cuda, "/sw/a").var(cudnn, "/sw/b/").var(nccl, "/sw/c").run();
         outcome.takes(TOOLKIT, "/sw/a").takes(&[Cudnn], "/sw/b").takes(&[Nccl], "/sw/c");
         assert_eq!(outcome.explanation(Cudnn).chosen().unwrap().source, cudnn);
     }
-    for variable in ["CUDA_CACHE_PATH", "CUDA_MPS_LOG_DIR", "CONDA_BACKUP_CUDA_HOME", "EBROOTGCC"] {
+    let headers = cluster().text("/sw/b/include/cudnn.h", "").var("CUDAROOT", "/sw/a");
+    headers.var("CUDNN_INCLUDE_DIR", "/sw/b/include").run().takes(&[Cudnn], "/sw/b");
+    for variable in
+        ["USE_CUDA", "CUDA_CACHE_PATH", "CUDA_MPS_LOG_DIR", "CONDA_BACKUP_CUDA_HOME", "EBROOTGCC"]
+    {
         cluster().var(variable, "/sw/a").run().fails(Nvrtc, &[]);
     }
 }
@@ -45,6 +52,39 @@ fn modules_are_found_by_the_lists_that_they_extend() {
     let layout = layout.link("/links/nvcc", "/sw/a/bin/nvcc").var("PATH", "/links");
     let outcome = layout.var("CPATH", "/sw/cuDNN/9/include").run();
     outcome.takes(TOOLKIT, "/sw/a").takes(&[Cudnn], "/sw/cuDNN");
+}
+
+#[test]
+fn a_module_that_only_lies_below_a_folder_named_for_cuda_is_not_searched() {
+    let with = |root: &str| {
+        let layout = Layout::linux("12.4").toolkit(&format!("{root}/lib64"), "12.4");
+        let headers = format!("{root}/targets/x86_64-linux/include");
+        layout.text(&format!("{headers}/a.h"), "").var("CPATH", &headers).run()
+    };
+    for root in ["/sw/CUDA/12.4", "/sw/gcc12/cuda-12.4.1-hash"] {
+        with(root).takes(TOOLKIT, root);
+    }
+    for root in ["/sw/CUDA/gcc12/fftw", "/sw/CUDA/12.4/fftw/3.3"] {
+        with(root).fails(Nvrtc, &[]);
+    }
+}
+
+#[test]
+fn the_hpc_sdks_module_needs_no_nvhpc_root() {
+    let (old, new) = ("/sw/sdk/Linux_x86_64/24.1", "/sw/sdk/Linux_x86_64/24.5");
+    let sdk = [old, new].iter().fold(Layout::linux("12.4"), |layout, release| {
+        layout
+            .nvrtc(&format!("{release}/cuda/12.4/lib64"), "12.4")
+            .cublas(&format!("{release}/math_libs/12.4/lib64"), "12.4")
+            .text(&format!("{release}/compilers/bin/nvcc"), "")
+    });
+    let loaded = sdk.clone().var("PATH", &format!("{old}/compilers/bin"));
+    loaded.run().takes(TOOLKIT, old);
+    for variable in ["EBROOTNVHPC", "NVHPC"] {
+        sdk.clone().var(variable, "/sw/sdk").run().takes(TOOLKIT, new);
+        loaded.clone().var(variable, "/sw/sdk").run().takes(TOOLKIT, old);
+    }
+    loaded.toolkit(DEFAULT, "12.1").run().takes(TOOLKIT, DEFAULT);
 }
 
 #[test]
