@@ -73,7 +73,9 @@ pub(super) fn native_below(machine: &dyn Machine, root: &Path) -> Vec<PathBuf> {
 
 /// The folders into which the Python at `prefix` installs packages, those of `version` first.
 pub(super) fn sites(machine: &dyn Machine, prefix: &Path, version: Option<&str>) -> Vec<PathBuf> {
-    let mut sites = glob::folders(machine, prefix, &Layout::of_wheels(machine).trees[1..]);
+    // Debian's pip installs below `local`, and on Ubuntu 22.04 even in a virtualenv.
+    let patterns = [&["local/lib/python#/dist-packages"], &Layout::of_wheels(machine).trees[1..]];
+    let mut sites = glob::folders(machine, prefix, &patterns.concat());
     if let Some(own) = version.map(|version| format!("python{version}")) {
         sites.sort_by_key(|site| !site.parent().is_some_and(|parent| parent.ends_with(&own)));
     }

@@ -49,6 +49,7 @@ pub(super) fn installs(machine: &dyn Machine, program: Option<&Path>) -> Install
         origin: Origin::Variable("PYTHONPATH"),
         reach: Reach::Fallbacks,
         last_resorts: VecDeque::new(),
+        first_version: None,
         visited: HashSet::new(),
         visits: 0,
         depth: 0,
@@ -85,6 +86,7 @@ pub(super) fn installs(machine: &dyn Machine, program: Option<&Path>) -> Install
     }
     // EasyBuild's Python adds the sites of these to its path.
     walk.add_prefixes(Origin::Variable("EBPYTHONPREFIXES"), "EBPYTHONPREFIXES");
+    walk.defer_user_sites();
     walk.add_last_resorts();
     walk.found
 }
@@ -103,6 +105,8 @@ struct Walk<'a> {
     origin: Origin,
     reach: Reach,
     last_resorts: VecDeque<(Origin, LastResort)>,
+    /// That of the first Python met, whose user site is the likeliest to be in use.
+    first_version: Option<String>,
     /// Environments can name each other in a circle.
     visited: HashSet<PathBuf>,
     visits: usize,
@@ -132,6 +136,18 @@ impl Walk<'_> {
 
     fn defer(&mut self, place: LastResort) {
         self.last_resorts.push_back((self.origin, place));
+    }
+
+    /// The main search takes the wheels in these, but does not read their `.pth` files.
+    fn defer_user_sites(&mut self) {
+        let machine = self.machine;
+        let base = values::absolute_path(machine, "PYTHONUSERBASE")
+            .or_else(|| Some(values::absolute_path(machine, "HOME")?.join(".local")));
+        let Some(base) = base else { return };
+        self.origin = Origin::Implied("the user's Python packages");
+        for site in layouts::sites(machine, &base, self.first_version.as_deref()) {
+            self.defer(LastResort::Site(site));
+        }
     }
 
     fn add_last_resorts(&mut self) {
@@ -193,8 +209,10 @@ impl Walk<'_> {
             return self.add_pyenv(root);
         }
         let prefix = prefix_of(folder);
-        if machine.exists(&prefix.join("pyvenv.cfg")) {
-            return self.add_prefix(prefix, None);
+        // A virtualenv of Ubuntu 22.04 has its programs in `local/bin`.
+        let mut roots = prefix.ancestors().take(if prefix.ends_with("local") { 2 } else { 1 });
+        if let Some(venv) = roots.find(|root| machine.exists(&root.join("pyvenv.cfg"))) {
+            return self.add_prefix(venv, None);
         }
         let names: &[_] = match machine.platform().os {
             Os::Linux => &["python3", "python"],
@@ -224,8 +242,7 @@ impl Walk<'_> {
     /// Outside a venv, Python follows the links to itself to find its prefix.
     fn add_python(&mut self, program: &Path) {
         let Some(python) = self.machine.real_path(program) else { return };
-        let name = python.file_name().unwrap_or_default().to_string_lossy();
-        let version = name.strip_prefix("python").and_then(minor_version);
+        let version = version_in_name(&python);
         self.add_prefix(prefix_of(python.parent().unwrap_or(&python)), version.as_deref());
     }
 
@@ -234,8 +251,11 @@ impl Walk<'_> {
         self.visit(prefix, |walk| {
             let machine = walk.machine;
             let venv = Venv(values::settings_file(machine, &prefix.join("pyvenv.cfg")));
-            let own_version = venv.version();
-            let version = own_version.as_deref().or(version);
+            // An upgrade can leave another version's site behind.
+            let linked = || version_in_name(&machine.real_path(&prefix.join("bin/python3"))?);
+            let version = venv.version().or(version.map(str::to_owned)).or_else(linked);
+            walk.first_version = walk.first_version.take().or(version.clone());
+            let version = version.as_deref();
             if venv.0.is_none() {
                 // conda's own packages of CUDA are not wheels.
                 walk.add(prefix, layouts::native_below(machine, prefix));
@@ -309,6 +329,11 @@ fn prefix_of(programs: &Path) -> &Path {
     let name = programs.file_name().unwrap_or_default();
     let is_inside = name == "bin" || name.eq_ignore_ascii_case("scripts");
     programs.parent().filter(|_| is_inside).unwrap_or(programs)
+}
+
+/// The `3.12` of `bin/python3.12`.
+fn version_in_name(python: &Path) -> Option<String> {
+    minor_version(python.file_name()?.to_str()?.strip_prefix("python")?)
 }
 
 /// The `3.12` of `3.12.4`.

@@ -123,6 +123,37 @@ fn path_files_are_followed() {
 }
 
 #[test]
+fn path_files_in_the_users_site_and_in_debians_local_one_are_followed() {
+    let layout = machine().text("/usr/bin/python3.12", "").link("/usr/bin/python3", "python3.12");
+    let layout = layout.var("PATH", "/usr/bin").var("HOME", "/me").wheels("/data", "12.4");
+    let layout = layout.text("/me/.local/lib/python3.13/site-packages/a.pth", "/stale");
+    let layout = layout.wheels("/stale", "12.1");
+    let with = |site: &str| layout.clone().text(&format!("{site}/a.pth"), "/data");
+    with(&site("/me/.local")).run().takes(ALL_FOUR, "/data");
+    with(&site("/base")).var("PYTHONUSERBASE", "/base").run().takes(ALL_FOUR, "/data");
+    let system_wide = with("/usr/local/lib/python3.12/dist-packages");
+    system_wide.run().takes(ALL_FOUR, "/data");
+    Layout { is_setuid: true, ..system_wide }.run().fails(Nvrtc, &[]);
+}
+
+#[test]
+fn a_virtualenv_with_everything_below_local_is_found() {
+    let layout = machine().text("/v/pyvenv.cfg", "").text("/v/local/bin/activate", "");
+    let layout = layout.wheels("/v/local/lib/python3.10/dist-packages", "12.4");
+    for (variable, value) in [("VIRTUAL_ENV", "/v"), ("PATH", "/v/local/bin")] {
+        layout.clone().var(variable, value).run().takes(ALL_FOUR, "/v/local");
+    }
+}
+
+#[test]
+fn a_stacked_environment_prefers_the_site_of_its_own_python() {
+    let layout = machine().text("/base/bin/python3.10", "").link("/base/bin/python3", "python3.10");
+    let layout = layout.wheels("/base/lib/python3.10/site-packages", "12.4");
+    let layout = layout.wheels(&site("/base"), "11.8").var("CONDA_PREFIX_1", "/base");
+    layout.var("CONDA_STACKED_2", "true").run().takes(ALL_FOUR, "/base/lib/python3.10");
+}
+
+#[test]
 fn circles_and_long_chains_of_environments_end() {
     let chain = |length: usize| {
         let link = |layout: Layout, index: usize| {
