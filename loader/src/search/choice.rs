@@ -28,6 +28,8 @@ pub(super) enum Drawback {
     OtherRelease,
     #[error("a stand-in for the driver is first on LD_LIBRARY_PATH")]
     BehindShim,
+    #[error("its cuInit gave error {0} in a child process")]
+    FailedShim(i32),
 }
 
 pub(super) struct Choice {

@@ -24,16 +24,22 @@ impl Search<'_> {
     pub(super) fn choose_driver(&self) -> Choice {
         let module = system::kernel_module(self.machine);
         let module_release = module.as_deref().and_then(names::dotted);
-        let shim = LazyCell::new(|| self.working_shim());
-        let is_shim = |family: &Family| shim.as_ref() == Some(&family.main.real);
+        let shim = LazyCell::new(|| self.rehearse_shim());
+        let shims_status = |family: &Family| {
+            shim.as_ref().filter(|(real, _)| *real == family.main.real).map(|&(_, status)| status)
+        };
+        let is_shim = |family: &Family| shims_status(family) == Some(0);
         let drawback = |prospect: &Prospect, family: &Family| {
             let origin = prospect.place.origin;
             let is_on_path = origin == Origin::Variable(order::LD_LIBRARY_PATH);
             Ok(match (release(family), module_release.as_deref()) {
                 _ if origin.is_binding() || is_shim(family) => None,
-                _ if shim.is_some() => Some(Drawback::BehindShim),
+                _ if matches!(*shim, Some((_, 0))) => Some(Drawback::BehindShim),
                 _ if origin == order::WSL_MOUNT => None,
                 (_, None) => None,
+                _ if shims_status(family).is_some() => {
+                    shims_status(family).map(Drawback::FailedShim)
+                }
                 (None, Some(_)) => Some(Drawback::UnknownRelease),
                 // A driver that is newer than the kernel module is accepted if the user put it on
                 // the search path: it is taken for a compatibility driver.
@@ -50,9 +56,9 @@ impl Search<'_> {
         self.choose(Library::Driver, drawback, open)
     }
 
-    /// The real path of a shim that is first on the library path and has a rival. It must start in a
-    /// child process, since a stale copy of a driver, or of its stub, looks the same from outside.
-    fn working_shim(&self) -> Option<PathBuf> {
+    /// The real path of a shim that is first on the library path and has a rival, and the status of
+    /// its `cuInit` in a child process. From outside, a stale driver or a stub looks like a shim.
+    fn rehearse_shim(&self) -> Option<(PathBuf, i32)> {
         let prospects = self.prospects(Library::Driver);
         let usable: Vec<_> = prospects.iter().flat_map(|prospect| &prospect.family).collect();
         let shim = shim::first_on_path(self.machine, &usable).filter(|_| usable.len() > 1)?;
@@ -64,8 +70,8 @@ impl Search<'_> {
         if prospects.iter().any(is_wsls) {
             return None;
         }
-        let starts = self.open_driver(shim).ok()?.handle.rehearse_init() == Some(0);
-        starts.then(|| shim.main.real.clone())
+        let status = self.open_driver(shim).ok()?.handle.rehearse_init()?;
+        Some((shim.main.real.clone(), status))
     }
 
     fn open_driver(&self, family: &Family) -> Result<Found, Refusal> {

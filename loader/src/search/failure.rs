@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, path::Path};
 
-use super::{driver_remedy, order::Origin, state::Search, system};
+use super::{driver_remedy, order::Origin, state::Search, system, values};
 use crate::{
     Error, Explanation, Library, Verdict,
     refusal::Refusal,
@@ -44,7 +44,9 @@ impl Search<'_> {
                 _ => None,
             });
         let lines = [shorten(refused.collect()), shorten(explanation.notes.clone())].concat();
-        for line in lines.into_iter().chain(self.searched(library)) {
+        for line in
+            lines.into_iter().chain(self.relative_entries(library)).chain(self.searched(library))
+        {
             write!(cause, "\n  {line}").ok();
         }
         Error::missing(library, cause, self.remedy(library, refusals))
@@ -57,6 +59,22 @@ impl Search<'_> {
             Some(real) => format!("{} (-> {})", path.display(), real.display()),
             None => path.display().to_string(),
         }
+    }
+
+    /// Such entries are common and no fault, so only a failure mentions them.
+    fn relative_entries(&self, library: Library) -> Option<String> {
+        let has_fallbacks = library != Library::Driver
+            && self.may_search(library)
+            && self.demanded(library).is_none();
+        let entries = ["PATH", "PYTHONPATH"].into_iter().filter_map(|variable| {
+            let paths = values::paths(self.machine, variable);
+            let first = paths.iter().find(|path| !self.machine.is_absolute(path))?;
+            Some(format!("{} on {variable}", first.display()))
+        });
+        let entries = entries.collect::<Vec<_>>().join(" and ");
+        (has_fallbacks && !entries.is_empty()).then(|| {
+            format!("No Python packages were sought in relative paths, such as {entries}.")
+        })
     }
 
     fn searched(&self, library: Library) -> Option<String> {

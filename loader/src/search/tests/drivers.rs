@@ -181,7 +181,9 @@ fn a_shim_is_taken_if_it_is_first_on_the_path_and_starts() {
         behind.run().takes(&[Driver], SYSTEM);
         for status in [100, 803, 999] {
             let broken = layout.clone().change("/shim", |file| file.init_error = status);
-            broken.run().takes(&[Driver], SYSTEM).holds_one_copy_of_each();
+            let outcome = broken.run();
+            outcome.takes(&[Driver], SYSTEM).holds_one_copy_of_each();
+            outcome.passes_over(Driver, "/shim", &format!("cuInit gave error {status}"));
         }
     }
 }

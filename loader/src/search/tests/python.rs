@@ -297,3 +297,11 @@ fn mises_files_only_choose_among_what_is_installed() {
         with(value).fails(Nvrtc, &[]);
     }
 }
+
+#[test]
+fn a_failure_mentions_relative_entries() {
+    let layout = machine().var("PATH", "/usr/bin:.venv/bin").var("PYTHONPATH", "deps");
+    layout
+        .run()
+        .fails(Nvrtc, &["relative paths, such as .venv/bin on PATH and deps on PYTHONPATH"]);
+}
