@@ -44,9 +44,7 @@ impl Search<'_> {
                 _ => None,
             });
         let lines = [shorten(refused.collect()), shorten(explanation.notes.clone())].concat();
-        for line in
-            lines.into_iter().chain(self.relative_entries(library)).chain(self.searched(library))
-        {
+        for line in lines.into_iter().chain(self.searched(library)) {
             write!(cause, "\n  {line}").ok();
         }
         Error::missing(library, cause, self.remedy(library, refusals))
@@ -61,8 +59,8 @@ impl Search<'_> {
         }
     }
 
-    /// Such entries are common and no fault, so only a failure mentions them.
-    fn relative_entries(&self, library: Library) -> Option<String> {
+    /// Such entries are common and no fault, so only a search that fails notes them.
+    pub(super) fn relative_entries(&self, library: Library) -> Option<String> {
         let has_fallbacks = library != Library::Driver
             && self.may_search(library)
             && self.demanded(library).is_none();

@@ -77,11 +77,14 @@ pub(crate) fn find(
     session.opened.borrow_mut().extend(opened);
 
     let places = search.places(library);
-    let explanation = Explanation {
+    let mut explanation = Explanation {
         candidates: choice.candidates,
         folders: places.list.iter().flat_map(|place| place.folders.clone()).collect(),
         notes: places.notes.clone(),
     };
+    if choice.found.is_none() {
+        explanation.notes.extend(search.relative_entries(library));
+    }
     let result =
         choice.found.ok_or_else(|| search.failure(library, &explanation, &choice.refusals));
     match &result {

@@ -299,9 +299,8 @@ fn mises_files_only_choose_among_what_is_installed() {
 }
 
 #[test]
-fn a_failure_mentions_relative_entries() {
-    let layout = machine().var("PATH", "/usr/bin:.venv/bin").var("PYTHONPATH", "deps");
-    layout
-        .run()
-        .fails(Nvrtc, &["relative paths, such as .venv/bin on PATH and deps on PYTHONPATH"]);
+fn a_failure_notes_relative_entries() {
+    let outcome = machine().var("PATH", "/usr/bin:.venv/bin").var("PYTHONPATH", "deps").run();
+    outcome.fails(Nvrtc, &["relative paths, such as .venv/bin on PATH and deps on PYTHONPATH"]);
+    assert_eq!(outcome.explanation(Nvrtc).notes.len(), 1);
 }
