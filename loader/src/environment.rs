@@ -12,7 +12,8 @@ pub fn read(name: &str) -> Option<OsString> {
 
 /// Whether the program is setuid or has capabilities, and so must not trust its environment.
 pub fn is_untrusted() -> bool {
-    crate::host::machine().is_some_and(|machine| machine.is_privileged())
+    // On other processors we do not ask Linux, and no CUDA is lost by assuming so.
+    crate::host::machine().map_or(cfg!(target_os = "linux"), |machine| machine.is_privileged())
 }
 
 /// Removes the spaces, quotes and byte order mark that shells, `.env` files and Windows' `set` leave

@@ -22,14 +22,14 @@ pub(super) enum Drawback {
     UnknownCuda,
     #[error("no cuBLAS of its release is beside it")]
     Stray,
+    #[error("its cuInit gave error {0} in a child process")]
+    FailedShim(i32),
     #[error("its name does not show that it matches the kernel module")]
     UnknownRelease,
     #[error("its release is not the kernel module's")]
     OtherRelease,
     #[error("a stand-in for the driver is first on LD_LIBRARY_PATH")]
     BehindShim,
-    #[error("its cuInit gave error {0} in a child process")]
-    FailedShim(i32),
 }
 
 pub(super) struct Choice {
