@@ -62,8 +62,10 @@ impl<'a> Chain<'a> {
     }
 
     pub(super) fn word(&mut self, word: &[u8]) {
-        let is_name = !matches!(word, b"if" | b"for" | b"while" | b"switch");
-        let follows_closing = is_name && self.last == Token::Closing;
+        // A macro that this file defines may stand for one of these.
+        let follows_closing = self.last == Token::Closing
+            && !matches!(word, b"if" | b"for" | b"while" | b"switch")
+            && !self.macros.contains_key(word);
         self.last = if follows_closing { Token::NameAfterClosing } else { Token::Other };
         match word {
             b"else" => self.length = self.length.max(self.ended),
@@ -85,7 +87,7 @@ impl<'a> Chain<'a> {
 
     pub(super) fn sign(&mut self, sign: u8) {
         let is_next_call = sign == b'(' && self.last == Token::NameAfterClosing;
-        if sign != b'\n' {
+        if !sign.is_ascii_whitespace() {
             self.last = if sign == b')' { Token::Closing } else { Token::Other };
         }
         match sign {

@@ -308,6 +308,7 @@ mod tests {
             "a = ",
             "if (a) { b; } else ",
             "if (a) ",
+            "\n#define IF if\nIF (a) IF (a) ",
             "(int) f(a) + ",
             "sizeof ",
             "a xor ",
@@ -316,7 +317,7 @@ mod tests {
             assert!(longest(piece) >= 1000, "{piece}");
         }
         for piece in
-            ["a = -b;", "-1.0, ", "void f() { a + b; }", "#define A (-1)\n", "\"!!\" ", "X(1)\n"]
+            ["a = -b;", "-1.0, ", "void f() { a + b; }", "#define A (-1)\n", "\"!!\" ", "X(1)\r\n"]
         {
             assert!(longest(piece) < 10, "{piece}");
         }
