@@ -36,24 +36,21 @@ pub(super) fn try_run(
     output: &mut TensorMut<'_>,
     suits: impl FnOnce(Bound) -> bool,
 ) -> Result<bool> {
+    use ErrorKind::{CompileFailed, InvalidArgument, Other, Unsupported};
+
     let CannotCompile(cannot_compile) = device_local(&stream.device());
     if cannot_compile.get().is_some() {
         return Ok(false);
     }
     match kernel.run_if(stream, inputs, output, suits) {
-        Err(error) if [ErrorKind::CompileFailed, ErrorKind::Other].contains(&error.kind()) => {
+        // The call has been checked, so `Unsupported` means code that is too new for the driver.
+        Err(error) if [CompileFailed, Unsupported, Other].contains(&error.kind()) => {
             log::warn!("attention is left to cuDNN, which plans each new shape: {error}");
             cannot_compile.get_or_init(|| ());
             Ok(false)
         }
-        // Such as a bad `CUTWATER_CACHE`, or code too new for the driver. cuDNN needs neither, and
-        // a fault of the call itself is found again there.
-        Err(error)
-            if [ErrorKind::InvalidArgument, ErrorKind::Unsupported].contains(&error.kind()) =>
-        {
-            log::debug!("attention is left to cuDNN: {error}");
-            Ok(false)
-        }
+        // cuDNN does not read a bad `CUTWATER_CACHE`, and a fault of the call is found again there.
+        Err(error) if error.kind() == InvalidArgument => Ok(false),
         outcome => outcome,
     }
 }
