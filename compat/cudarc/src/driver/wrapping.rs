@@ -12,7 +12,8 @@ pub(super) fn count_wraps(count: usize) -> bool {
 pub(super) fn copy_wraps([rows, width, source_stride, target_stride]: [u32; 4]) -> bool {
     let last_row = rows.saturating_sub(1).checked_mul(source_stride.max(target_stride));
     let last = last_row.and_then(|start| start.checked_add(width.saturating_sub(1)));
-    last.is_none() || rows.checked_mul(width).is_none()
+    // Rows of the target overlap only if its stride was cut to 32 bits.
+    last.is_none() || rows.checked_mul(width).is_none() || rows > 1 && target_stride < width
 }
 
 #[cfg(test)]
@@ -36,6 +37,7 @@ mod tests {
         assert!(!copy_wraps([SIDE, SIDE - 1, SIDE - 1, SIDE]));
         assert!(!copy_wraps([2, 1, 1, u32::MAX]));
         assert!(copy_wraps([2, 2, 2, u32::MAX]));
+        assert!(copy_wraps([2, 2, 2, 0]));
         assert!(copy_wraps([SIDE, 9, 2 * SIDE, 9]));
         assert!(copy_wraps([SIDE, SIDE, SIDE, SIDE]));
     }
