@@ -1,6 +1,6 @@
 //! Compiles a source in one [`Dialect`] after another, until NVRTC takes it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, mem};
 
 use cutwater_core::{Error, ErrorKind, Result, error, internal};
 
@@ -8,12 +8,13 @@ use crate::{
     Compiled, Target,
     compiler::{self, Compilation, c_string},
     diagnostics,
-    dialect::Dialect,
+    dialect::{Dialect, Fallbacks},
     headers::{self, ComputedIncludes, Folders, Sources},
     inputs::Inputs,
     options::Options,
     remedy,
     source::Source,
+    syntax,
 };
 
 pub(crate) struct Attempts<'a> {
@@ -22,8 +23,7 @@ pub(crate) struct Attempts<'a> {
     options: &'a Options,
     folders: Folders,
     computed: ComputedIncludes,
-    /// The host libraries' headers that have given way to stand-ins.
-    replaced: BTreeSet<String>,
+    fallbacks: Fallbacks,
     /// Of every attempt: had an earlier one read other files, it might have succeeded.
     inputs: Inputs,
 }
@@ -38,6 +38,9 @@ struct Refusal {
 /// The outer error is one that no other dialect would cure.
 type Outcome = Result<Result<Compiled, Box<Refusal>>>;
 
+/// The same for many attempts: the closest refusal, and the host libraries' headers that it replaced.
+type Verdict = Result<Result<Compiled, Box<(Refusal, BTreeSet<String>)>>>;
+
 impl<'a> Attempts<'a> {
     pub(crate) fn new(
         source: &'a Source,
@@ -51,26 +54,56 @@ impl<'a> Attempts<'a> {
             options,
             folders,
             computed: ComputedIncludes::default(),
-            replaced: BTreeSet::new(),
+            fallbacks: Fallbacks::default(),
             inputs: Inputs::default(),
         }
     }
 
     pub(crate) fn run(mut self) -> Result<(Compiled, Inputs)> {
-        let refusals = loop {
-            match self.try_dialects()? {
-                Ok(compiled) => return Ok((compiled, self.inputs)),
-                Err(refusals) if !self.replace_host_headers(&refusals) => break refusals,
-                Err(_) => {}
-            }
+        let refusal = match self.try_standards(false)? {
+            Ok(compiled) => return Ok((compiled, self.inputs)),
+            Err(refusal) => refusal,
         };
-        let Refusal { error, log, sources } = closest(refusals);
+        if refusal.0.sources.attributes.are_moved
+            && let Ok(compiled) = self.try_standards(true)?
+        {
+            return Ok((compiled, self.inputs));
+        }
+        let (Refusal { error, log, sources }, replaced) = *refusal;
         let nvrtc = compiler::version()?;
-        let remedy = remedy::for_replaced_headers(&log, &self.replaced)
+        let remedy = remedy::for_replaced_headers(&log, &replaced)
             .or_else(|| remedy::for_log(&log, nvrtc, &self.folders, &sources));
         let log = diagnostics::shortened(&log);
         let message = format!("{error}:\n{log}\n{}", remedy.unwrap_or_default());
         Err(internal::caused_by(error.clone(), error.kind(), message.trim_end().into()))
+    }
+
+    /// nvcc takes some of C++20 in C++17, and NVRTC does not. The refusal is that of the first standard.
+    fn try_standards(&mut self, leaves_attributes: bool) -> Verdict {
+        let first = self.try_fallbacks(Fallbacks { leaves_attributes, ..Fallbacks::default() })?;
+        if let Err(refusal) = &first
+            && refusal.0.errors().iter().any(|error| syntax::may_be_cpp20(error.message))
+            && !self.options.name_a_standard()
+            && compiler::version()?.major >= 12
+        {
+            let later = Fallbacks { leaves_attributes, is_cpp20: true, ..Fallbacks::default() };
+            return Ok(self.try_fallbacks(later)?.or(first));
+        }
+        Ok(first)
+    }
+
+    fn try_fallbacks(&mut self, start: Fallbacks) -> Verdict {
+        self.fallbacks = start;
+        loop {
+            match self.try_dialects()? {
+                Ok(compiled) => return Ok(Ok(compiled)),
+                Err(refusals) if self.fall_back(&refusals) => {}
+                Err(refusals) => {
+                    let replaced = mem::take(&mut self.fallbacks.replaced);
+                    return Ok(Err(Box::new((closest(refusals), replaced))));
+                }
+            }
+        }
     }
 
     fn try_dialects(&mut self) -> Result<Result<Compiled, Vec<Refusal>>> {
@@ -90,14 +123,22 @@ impl<'a> Attempts<'a> {
         Ok(Err(refusals))
     }
 
-    /// Gives up the host libraries' headers that failed in nvcc's dialect, and says whether there
-    /// were any. It waits until every dialect has failed, so a real header that works is kept.
-    fn replace_host_headers(&mut self, refusals: &[Refusal]) -> bool {
-        let before = self.replaced.len();
-        if let Some(as_nvcc) = refusals.get(1) {
-            self.replaced.extend(as_nvcc.sources.suspects.blamed_by(&as_nvcc.log));
+    /// Adds the fallbacks that the failure of nvcc's dialect calls for, and says whether there were
+    /// any. It waits until every dialect has failed, so a real header or an own name that works is kept.
+    fn fall_back(&mut self, refusals: &[Refusal]) -> bool {
+        let Some(as_nvcc @ Refusal { log, sources, .. }) = refusals.get(1) else { return false };
+        let Fallbacks { replaced, hidden, has_rare_names, .. } = &mut self.fallbacks;
+        let before = replaced.len();
+        replaced.extend(sources.suspects.blamed_by(log));
+        // The program may need nothing more, so these go first and alone.
+        if replaced.len() > before {
+            return true;
         }
-        self.replaced.len() > before
+        let (before, errors) = ((hidden.len(), *has_rare_names), as_nvcc.errors());
+        hidden.extend(errors.iter().filter_map(|it| headers::clashing_name(it.message)));
+        *has_rare_names |=
+            sources.vocabulary.has_rare_names && errors.iter().any(|it| !it.is_fatal);
+        (hidden.len(), *has_rare_names) != before
     }
 
     /// Other installs are searched only for a header that is missed, so most programs never pay for it.
@@ -114,8 +155,8 @@ impl<'a> Attempts<'a> {
     fn try_once(&mut self, dialect: Dialect) -> Outcome {
         self.computed.start_probing();
         loop {
-            let Self { source, folders, replaced, computed, .. } = self;
-            let (sources, inputs) = headers::gather(source, folders, dialect, replaced, computed)?;
+            let Self { source, folders, fallbacks, computed, .. } = self;
+            let (sources, inputs) = headers::gather(source, folders, dialect, fallbacks, computed)?;
             if !sources.is_probe {
                 self.inputs.extend(inputs);
                 return self.compile(sources, dialect);
@@ -126,7 +167,8 @@ impl<'a> Attempts<'a> {
     }
 
     fn compile(&self, sources: Sources, dialect: Dialect) -> Outcome {
-        let options = self.options.for_attempt(dialect, &sources, &self.folders)?;
+        let options =
+            self.options.for_attempt(dialect, &self.fallbacks, &sources, &self.folders)?;
         compiler::on_large_stack(sources.longest_chain, || {
             self.call_nvrtc(sources, &options, dialect)
         })
@@ -182,6 +224,7 @@ impl<'a> Attempts<'a> {
             .into_iter()
             .map(|(expression, text)| Ok((expression.clone(), compilation.linker_name(&text)?)))
             .collect::<Result<_>>()?;
+        let log = remedy::with_layout_warning(log, &sources);
         Ok(Ok(Compiled { target, image, log, linker_names }))
     }
 }

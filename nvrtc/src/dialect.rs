@@ -5,6 +5,8 @@
 //! for nvcc expects to find. So NVRTC's own reading always comes first, and what it takes is never
 //! affected by the others.
 
+use std::collections::BTreeSet;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
     /// NVRTC as it is, with stand-ins for the C library.
@@ -22,4 +24,17 @@ impl Dialect {
     /// In the order in which they are tried.
     pub(crate) const ALL: [Self; 4] =
         [Self::Nvrtc, Self::Nvcc, Self::NvccWithLong, Self::NvccWithoutNames];
+}
+
+/// What has changed because every dialect failed. So none of it affects a program that compiles without it.
+#[derive(Default)]
+pub(crate) struct Fallbacks {
+    /// The host libraries' headers that have given way to stand-ins.
+    pub(crate) replaced: BTreeSet<String>,
+    /// The names that the prelude leaves out of `std`, as they clash with the program's.
+    pub(crate) hidden: BTreeSet<&'static str>,
+    pub(crate) has_rare_names: bool,
+    pub(crate) is_cpp20: bool,
+    /// Attributes after a closing brace stay there, since the program fails with them moved.
+    pub(crate) leaves_attributes: bool,
 }

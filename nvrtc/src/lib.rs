@@ -38,6 +38,7 @@ mod options;
 mod program;
 mod remedy;
 mod source;
+mod syntax;
 mod target;
 
 pub use cache::Cache;

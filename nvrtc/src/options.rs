@@ -5,7 +5,7 @@ use cutwater_loader::Version;
 
 use crate::{
     Target, compiler,
-    dialect::Dialect,
+    dialect::{Dialect, Fallbacks},
     headers::{self, Folders, Sources},
 };
 
@@ -35,6 +35,14 @@ const RECORD_PATHS: &[&str] = &["G", "device-debug", "lineinfo", "generate-line-
 const RELOCATABLE: &[&str] =
     &["dc", "device-c", "rdc", "relocatable-device-code", "ewp", "extensible-whole-program"];
 
+/// Without these, `#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__` compares 0 with 0, and holds.
+const BYTE_ORDER: &[(&str, &str)] = &[
+    ("__ORDER_LITTLE_ENDIAN__", "1234"),
+    ("__ORDER_BIG_ENDIAN__", "4321"),
+    ("__ORDER_PDP_ENDIAN__", "3412"),
+    ("__BYTE_ORDER__", "__ORDER_LITTLE_ENDIAN__"),
+];
+
 /// What NVRTC is given in every attempt.
 pub(crate) struct Options {
     pub(crate) list: Vec<String>,
@@ -58,9 +66,10 @@ impl Options {
                 "the option {option:?} has a line break; give each option by itself, on one line"
             ));
         }
-        // NVRTC 11 defaults to an older language than 12 and 13 do.
-        if options.find(&["std"]).is_none() {
-            options.list.push("-std=c++17".into());
+        for (name, value) in BYTE_ORDER {
+            if !options.given().iter().any(|it| macro_of(it) == Some(name)) {
+                options.list.push(format!("-D{name}={value}"));
+            }
         }
         options.list.push(format!("-arch={target}"));
         options.list.extend(folders.all().map(include_path));
@@ -70,10 +79,15 @@ impl Options {
     pub(crate) fn for_attempt(
         &self,
         dialect: Dialect,
+        fallbacks: &Fallbacks,
         sources: &Sources,
         folders: &Folders,
     ) -> Result<Vec<String>> {
         let mut list = self.list.clone();
+        // NVRTC 11 defaults to an older language than 12 and 13 do.
+        if !self.name_a_standard() {
+            list.push(if fallbacks.is_cpp20 { "-std=c++20" } else { "-std=c++17" }.into());
+        }
         list.extend(folders.borrowed().iter().map(String::as_str).map(include_path));
         if dialect != Dialect::Nvrtc {
             list.push(format!("--pre-include={}", headers::PRELUDE));
@@ -96,6 +110,10 @@ impl Options {
         &self.list[..self.given]
     }
 
+    pub(crate) fn name_a_standard(&self) -> bool {
+        self.find(&["std"]).is_some()
+    }
+
     pub(crate) fn allow_undefined_functions(&self) -> bool {
         self.find(RELOCATABLE).is_some_and(|option| !option.ends_with("false"))
     }
@@ -116,6 +134,13 @@ impl Options {
 
 fn include_path(folder: &str) -> String {
     format!("--include-path={folder}")
+}
+
+/// The macro that `option` defines or undefines.
+fn macro_of(option: &str) -> Option<&str> {
+    let starts = ["-D", "-U", "--define-macro", "--undefine-macro"];
+    let rest = starts.iter().find_map(|start| option.strip_prefix(start))?;
+    rest.trim_start_matches(['=', ' ']).split('=').next()
 }
 
 fn name_of(option: &str) -> &str {

@@ -8,6 +8,7 @@ use cutwater_loader::Version;
 use crate::{
     diagnostics::{self, Diagnostic},
     headers::{Folders, Package, Sources, has_stand_in, is_of_host_library},
+    syntax,
 };
 
 const HIDE_HOST_CODE: &str = "Put host code, and the #include lines that only it needs, between \
@@ -51,12 +52,31 @@ pub(crate) fn for_log(
                 .into(),
         );
     }
-    let line = sources.line(first.file, first.line).unwrap_or_default();
-    let line = String::from_utf8_lossy(&line);
+    let text = sources.text(first.file).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    let line = first.line.checked_sub(1).and_then(|it| text.lines().nth(it)).unwrap_or_default();
     if first.message == "unrecognized token" {
-        return for_stray_character(&line, first.line);
+        return for_stray_character(line, first.line);
     }
-    for_host_code(first, &line, folders)
+    let for_syntax = || syntax::remedy(first.message, line, &text).map(String::from);
+    for_host_code(first, line, folders).or_else(for_syntax)
+}
+
+/// The `log` of a compile that succeeded, with a warning if a struct may lack nvcc's layout.
+pub(crate) fn with_layout_warning(log: String, sources: &Sources) -> String {
+    let signs = ["attribute does not apply to any entity", "\"packed\" does not apply here"];
+    let place = match &sources.attributes.ignored {
+        Some((file, line)) => format!("{file}({line}): "),
+        None if signs.iter().any(|sign| log.contains(sign)) => String::new(),
+        None => return log,
+    };
+    let warning = format!(
+        "{place}warning: NVRTC ignores `packed` or an alignment after a closing brace, so a struct's \
+         size may differ from nvcc's. Move an alignment to just after the word `struct`, or drop it \
+         if the members need more. Write `packed` after each member instead, but for classes such as \
+         `half`, which nvcc does not pack."
+    );
+    if log.is_empty() { warning } else { format!("{log}\n{warning}") }
 }
 
 /// For a program that uses more of a host library than the stand-ins for `replaced` have.

@@ -7,7 +7,10 @@ mod libraries {
     pub(crate) mod exit;
     pub(crate) mod host_libraries;
     pub(crate) mod includes;
+    pub(crate) mod layout;
     pub(crate) mod nvcc;
+    pub(crate) mod rare_names;
+    pub(crate) mod syntax;
 }
 mod support;
 
@@ -16,7 +19,10 @@ use std::{error::Error, fs, path::PathBuf, process::ExitCode};
 use cutwater_core::ComputeCapability;
 use cutwater_nvrtc::{Program, Target};
 use cutwater_testing::{Library, Need};
-use libraries::{cache, compiling, cuda_headers, exit, host_libraries, includes, nvcc};
+use libraries::{
+    cache, compiling, cuda_headers, exit, host_libraries, includes, layout, nvcc, rare_names,
+    syntax,
+};
 
 const AMPERE: ComputeCapability = ComputeCapability::new(8, 0);
 
@@ -25,7 +31,14 @@ fn main() -> ExitCode {
         return status;
     }
     let groups = [compiling::TESTS, includes::TESTS, nvcc::TESTS, cache::TESTS, exit::TESTS];
-    let groups = [&groups[..], cuda_headers::TESTS, host_libraries::TESTS].concat();
+    let groups = [
+        &groups[..],
+        &[layout::TESTS, syntax::TESTS],
+        rare_names::TESTS,
+        cuda_headers::TESTS,
+        host_libraries::TESTS,
+    ]
+    .concat();
     support::run(&[Need::Library(Library::Nvrtc)], &groups)
 }
 

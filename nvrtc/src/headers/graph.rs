@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -10,6 +10,7 @@ use std::{
 use cutwater_core::{Result, error};
 
 use super::{
+    attributes,
     computed::ComputedIncludes,
     folders::Folders,
     host_libraries,
@@ -18,7 +19,7 @@ use super::{
     standard,
 };
 use crate::{
-    dialect::Dialect,
+    dialect::{Dialect, Fallbacks},
     files::{as_text, check_size, is_out_of_reach, tidy},
     inputs::Inputs,
     source::Source,
@@ -78,6 +79,15 @@ pub(super) struct Summary {
     pub(super) vocabulary: Vocabulary,
     pub(super) longest_chain: usize,
     pub(super) has_probes: bool,
+    pub(super) attributes: Attributes,
+}
+
+/// What became of the attributes that follow the closing braces of structs.
+#[derive(Default)]
+pub(crate) struct Attributes {
+    pub(crate) are_moved: bool,
+    /// The file and line of the first that NVRTC will ignore.
+    pub(crate) ignored: Option<(String, usize)>,
 }
 
 /// The source comes first among the files.
@@ -85,13 +95,13 @@ pub(super) fn follow<'a>(
     source: &'a Source,
     folders: &'a Folders,
     dialect: Dialect,
-    replaced: &'a BTreeSet<String>,
+    fallbacks: &'a Fallbacks,
     computed: &'a mut ComputedIncludes,
 ) -> Result<(Vec<File<'a>>, Summary, Inputs)> {
     let mut graph = Graph {
         folders,
         dialect,
-        replaced,
+        fallbacks,
         computed,
         summary: Summary::default(),
         files: Vec::new(),
@@ -118,6 +128,7 @@ pub(super) fn follow<'a>(
         let prelude = graph.add_prelude()?;
         graph.visit_from(prelude)?;
     }
+    graph.move_attributes();
     graph.give_way_to_cuda_std();
     if graph.summary.has_probes {
         // Even if no probe is reached, there is no use in making code.
@@ -129,7 +140,7 @@ pub(super) fn follow<'a>(
 struct Graph<'a> {
     folders: &'a Folders,
     dialect: Dialect,
-    replaced: &'a BTreeSet<String>,
+    fallbacks: &'a Fallbacks,
     computed: &'a mut ComputedIncludes,
     summary: Summary,
     files: Vec<File<'a>>,
@@ -157,7 +168,7 @@ impl<'a> Graph<'a> {
     fn add_prelude(&mut self) -> Result<usize> {
         self.depth = 0;
         let mut text = String::new();
-        for name in prelude::headers(self.dialect, self.summary.vocabulary) {
+        for name in prelude::headers(self.dialect, self.summary.vocabulary, self.fallbacks) {
             // A program's own header of this name is included only where it asks for it.
             let is_given = self.given.contains_key(name);
             if !is_given
@@ -167,7 +178,7 @@ impl<'a> Graph<'a> {
                     .iter()
                     .any(|it| self.inputs.has_file(&Path::new(it).join(name)))
             {
-                text += &format!("#include <{name}>\n");
+                text += &prelude::include(name, self.fallbacks);
             }
         }
         self.add_text(prelude::NAME, text.into_bytes().into(), Origin::StandIn)
@@ -244,6 +255,31 @@ impl<'a> Graph<'a> {
         Ok(())
     }
 
+    /// It waits for all files, since any may define a macro for an attribute.
+    fn move_attributes(&mut self) {
+        let is_own = |file: &File<'_>| matches!(file.origin, Origin::Given | Origin::Disk);
+        let mut macros = attributes::Macros::default();
+        self.files.iter().rev().filter(|it| is_own(it)).for_each(|it| macros.learn(&it.text));
+        for file in self.files.iter_mut().filter(|it| is_own(it)) {
+            let mut found = macros.trailing(&file.text);
+            if self.fallbacks.leaves_attributes {
+                found.iter_mut().for_each(|it| it.moved = None);
+            }
+            if let Some(left) = found.iter().find(|it| it.moved.is_none()) {
+                let line = 1 + memchr::memchr_iter(b'\n', &file.text[..left.span.start]).count();
+                self.summary.attributes.ignored.get_or_insert((file.name.clone(), line));
+            }
+            if found.iter().any(|it| it.moved.is_some()) {
+                for span in file.includes.iter_mut().filter_map(|it| it.span.as_mut()) {
+                    let growth = attributes::growth_before(span.start, &found);
+                    *span = span.start + growth..span.end + growth;
+                }
+                (file.text, file.in_memory) = (attributes::moved(&file.text, &found).into(), true);
+                self.summary.attributes.are_moved = true;
+            }
+        }
+    }
+
     /// `cuda/std` defines INT_MAX and the like without asking whether they are defined. The values
     /// are equal and the spellings are not, which would bury real warnings under dozens.
     fn give_way_to_cuda_std(&mut self) {
@@ -280,7 +316,8 @@ impl<'a> Graph<'a> {
     }
 
     fn search_folders(&mut self, name: &str) -> Result<Option<usize>> {
-        let replacement = self.replaced.get(name).and_then(|name| host_libraries::text(name));
+        let replacement =
+            self.fallbacks.replaced.get(name).and_then(|name| host_libraries::text(name));
         if replacement.is_none()
             && let Some(file) = self.search(&self.folders.given, name)?
         {

@@ -14,7 +14,7 @@ use cutwater_core::{Result, error};
 
 use super::{
     blame::Suspects,
-    graph::{File, Include, Summary},
+    graph::{Attributes, File, Include, Summary},
     prelude::Vocabulary,
 };
 use crate::{compiler::Text, files};
@@ -32,6 +32,7 @@ pub(crate) struct Sources {
     /// Whether these only serve to learn the names of computed includes.
     pub(crate) is_probe: bool,
     pub(crate) suspects: Suspects,
+    pub(crate) attributes: Attributes,
 }
 
 impl Sources {
@@ -40,12 +41,11 @@ impl Sources {
         self.aliases.iter().fold(log, |log, (alias, name)| log.replace(alias, name))
     }
 
-    /// The line of this number, from 1, in the file that the log calls `name`.
-    pub(crate) fn line(&self, name: &str, number: usize) -> Option<Vec<u8>> {
+    /// The text of the file that the log calls `name`.
+    pub(crate) fn text(&self, name: &str) -> Option<Vec<u8>> {
         let mut texts = self.headers.iter().chain([&self.main]);
         let in_memory = texts.find_map(|text| text.contents_if_named(name)).map(Vec::from);
-        let text = in_memory.or_else(|| files::read(name.as_ref()).ok())?;
-        text.split(|&byte| byte == b'\n').nth(number.checked_sub(1)?).map(Vec::from)
+        in_memory.or_else(|| files::read(name.as_ref()).ok())
     }
 }
 
@@ -94,9 +94,18 @@ pub(super) fn prepare(mut files: Vec<File<'_>>, summary: Summary) -> Result<Sour
     };
     let headers = files[1..].iter().filter(|file| file.in_memory).map(text);
     let headers = headers.chain(forwarded.iter().map(forwarder)).collect::<Result<_>>()?;
-    let Summary { vocabulary, longest_chain, has_probes: is_probe } = summary;
+    let Summary { vocabulary, longest_chain, has_probes: is_probe, attributes } = summary;
     let main = text(&files[0])?;
-    Ok(Sources { main, headers, aliases, vocabulary, longest_chain, is_probe, suspects })
+    Ok(Sources {
+        main,
+        headers,
+        aliases,
+        vocabulary,
+        longest_chain,
+        is_probe,
+        suspects,
+        attributes,
+    })
 }
 
 fn goes_astray(include: &Include, files: &[File<'_>], in_memory: &HashSet<String>) -> bool {

@@ -3,6 +3,7 @@
 //! NVRTC does not say which files it read, so the includes are followed here first, in every branch
 //! of every `#if`. That gives the cache its inputs, and finds the files that NVRTC would misread.
 
+mod attributes;
 mod blame;
 mod chain;
 mod computed;
@@ -15,28 +16,29 @@ mod prelude;
 mod scan;
 mod standard;
 
-use std::collections::BTreeSet;
-
 use cutwater_core::Result;
 
-use crate::{dialect::Dialect, inputs::Inputs, source::Source};
+use crate::{
+    dialect::{Dialect, Fallbacks},
+    inputs::Inputs,
+    source::Source,
+};
 pub(crate) use computed::ComputedIncludes;
 pub(crate) use cuda::Package;
 pub(crate) use folders::Folders;
 pub(crate) use handover::Sources;
 pub(crate) use host_libraries::is_of_host_library;
-pub(crate) use prelude::NAME as PRELUDE;
+pub(crate) use prelude::{NAME as PRELUDE, clashing_name};
 pub(crate) use standard::{FINGERPRINT, has_stand_in};
 
-/// What to give NVRTC from memory, and what it may read from disk. `replaced` names the host
-/// libraries' headers that give way to stand-ins.
+/// What to give NVRTC from memory, and what it may read from disk.
 pub(crate) fn gather(
     source: &Source,
     folders: &Folders,
     dialect: Dialect,
-    replaced: &BTreeSet<String>,
+    fallbacks: &Fallbacks,
     computed: &mut ComputedIncludes,
 ) -> Result<(Sources, Inputs)> {
-    let (files, summary, inputs) = graph::follow(source, folders, dialect, replaced, computed)?;
+    let (files, summary, inputs) = graph::follow(source, folders, dialect, fallbacks, computed)?;
     Ok((handover::prepare(files, summary)?, inputs))
 }

@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Fallbacks};
 
 /// The name under which NVRTC is told to include it.
 pub(crate) const NAME: &str = "cutwater/prelude.h";
@@ -15,6 +15,18 @@ const C_NAMES: &[&str] = &[
 const STD_NAMES: &[&str] =
     &["cmath", "cstdint", "cstdio", "cstdlib", "cstring", "algorithm", "limits"];
 
+/// The prelude's `<algorithm>` has these, and nvcc has them only where a source includes it.
+const MAY_CLASH: &str =
+    "begin clamp count data end find greater less minmax minus plus reverse size sort transform";
+
+/// Parts of the names that `cutwater/rare_names.h` brings.
+#[rustfmt::skip]
+const RARE_NAMES: &[&str] = &[
+    "cudaGridDependency", "cudaTriggerProgrammatic", "CUDART_", "_PIf", "SQRTPIf", "M_PI_4f", "M_LN10f",
+    "M_LOG10Ef", "__builtin_", "__always_inline", "alloca(", "alloca (", "launder", "BlockRunLengthDecode",
+    "ArgIndexInputIterator",
+];
+
 /// What a program's own files speak of. Comments count too.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Vocabulary {
@@ -23,6 +35,7 @@ pub(crate) struct Vocabulary {
     opens_std: bool,
     pub(crate) has_64_bit_names: bool,
     pub(crate) has_128_bit_integers: bool,
+    pub(crate) has_rare_names: bool,
 }
 
 impl Vocabulary {
@@ -34,11 +47,16 @@ impl Vocabulary {
             .any(|at| text[at + "namespace std".len()..].trim_ascii_start().starts_with(b"{"));
         self.has_64_bit_names |= has(&["64_t", "intptr_t", "intmax_t"]);
         self.has_128_bit_integers |= has(&["__int128", "__uint128"]);
+        self.has_rare_names |= has(RARE_NAMES);
     }
 }
 
 /// The headers that the prelude includes, unless the program has its own of that name.
-pub(super) fn headers(dialect: Dialect, vocabulary: Vocabulary) -> Vec<&'static str> {
+pub(super) fn headers(
+    dialect: Dialect,
+    vocabulary: Vocabulary,
+    fallbacks: &Fallbacks,
+) -> Vec<&'static str> {
     let mut names = vec!["cutwater/host_code.h"];
     if dialect != Dialect::NvccWithoutNames {
         names.extend(C_NAMES);
@@ -49,7 +67,29 @@ pub(super) fn headers(dialect: Dialect, vocabulary: Vocabulary) -> Vec<&'static 
     if dialect == Dialect::Nvcc {
         names.push("cutwater/mixed_integers.h");
     }
+    if fallbacks.has_rare_names {
+        names.push("cutwater/rare_names.h");
+    }
     names
+}
+
+/// The lines of the prelude that include `header`.
+pub(super) fn include(header: &str, fallbacks: &Fallbacks) -> String {
+    let mut text = format!("#include <{header}>\n");
+    if header == "algorithm" && !fallbacks.hidden.is_empty() {
+        for name in &fallbacks.hidden {
+            text = format!("#define {name} __cutwater_{name}\n{text}#undef {name}\n");
+        }
+        // It comes first, so that `index_sequence` keeps its `size`.
+        text.insert_str(0, "#include <utility>\n");
+    }
+    text
+}
+
+/// The name that an error's `message` calls ambiguous, if the prelude may be the cause.
+pub(crate) fn clashing_name(message: &str) -> Option<&'static str> {
+    let name = message.strip_prefix('"')?.strip_suffix("\" is ambiguous")?;
+    MAY_CLASH.split(' ').find(|it| *it == name)
 }
 
 /// Makes a stand-in or one of CUDA's headers declare `int64_t` and `uint64_t` with one `long`. They

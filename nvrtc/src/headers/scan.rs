@@ -65,6 +65,42 @@ pub(super) fn scan(text: &[u8], measures_chains: bool) -> Findings {
     Findings { longest_chain: scanner.chain.map_or(0, |chain| chain.longest), ..scanner.findings }
 }
 
+/// A word, a number, a literal, a sign or the end of a line.
+#[derive(Clone, Copy)]
+pub(super) struct Token<'a> {
+    pub(super) start: usize,
+    pub(super) text: &'a [u8],
+}
+
+impl Token<'_> {
+    pub(super) fn end(&self) -> usize {
+        self.start + self.text.len()
+    }
+
+    pub(super) fn is_word(&self) -> bool {
+        is_in_word(self.text[0])
+    }
+}
+
+/// Each sign is a token by itself, but for `::` and `##`.
+pub(super) fn tokens(text: &[u8]) -> Vec<Token<'_>> {
+    let mut scanner = Scanner { text, at: 0, findings: Findings::default(), chain: None };
+    let mut tokens = Vec::new();
+    while let Some(byte) = scanner.next_token_start() {
+        let start = scanner.at;
+        if is_in_word(byte) {
+            scanner.after_word();
+        } else if !scanner.eat(b"::") && !scanner.eat(b"##") {
+            scanner.at += 1;
+            if b"\"'".contains(&byte) {
+                scanner.skip_line_or_literal(byte);
+            }
+        }
+        tokens.extend((byte != b'\r').then(|| Token { start, text: &text[start..scanner.at] }));
+    }
+    tokens
+}
+
 fn is_in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_'
 }

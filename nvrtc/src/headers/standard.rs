@@ -34,7 +34,8 @@ const FOR_NVCC: Table = stand_ins!["nvcc":
     "inttypes.h", "cinttypes",
     "algorithm", "array", "functional", "iosfwd", "iterator", "limits", "numeric", "type_traits", "utility",
     "complex", "tuple", "cub/cub.cuh",
-    "cutwater/host_code.h", "cutwater/mixed_integers.h", "cutwater/more_math.h", "cutwater/unasked.h",
+    "cutwater/host_code.h", "cutwater/mixed_integers.h", "cutwater/more_math.h", "cutwater/rare_names.h",
+    "cutwater/unasked.h",
 ];
 
 /// `cuda/std` has these under the same name, in some releases or all.
@@ -44,11 +45,11 @@ const STREAMS: &str = "fstream iomanip ios iostream istream ostream sstream";
 
 /// NVRTC has their contents built in, or only host code can use them. Many files include such a
 /// header and need nothing of it.
-const EMPTY: &str = "ciso646 initializer_list iso646.h new stdalign.h stdbool.h sys/types.h \
-    atomic bitset cctype cerrno cfenv chrono condition_variable cstdarg ctime ctype.h deque errno.h \
-    exception fenv.h filesystem future list malloc.h map memory memory.h mutex queue random regex set \
-    stack stdarg.h stdexcept string string_view strings.h sys/time.h thread time.h typeinfo unistd.h \
-    unordered_map unordered_set vector wchar.h";
+const EMPTY: &str = "alloca.h ciso646 cstdbool initializer_list iso646.h new stdalign.h stdbool.h \
+    sys/types.h atomic bitset cctype cerrno cfenv chrono condition_variable cstdarg ctime ctype.h deque \
+    errno.h exception fenv.h filesystem future list malloc.h map memory memory.h mutex queue random \
+    regex set stack stdarg.h stdexcept string string_view strings.h sys/time.h thread time.h typeinfo \
+    unistd.h unordered_map unordered_set vector wchar.h";
 
 /// The stand-in of this name.
 pub(super) fn text(name: &str, dialect: Dialect) -> Option<Cow<'static, [u8]>> {

@@ -29,4 +29,8 @@
 #include <cub/warp/warp_load.cuh>
 #include <cub/iterator/cache_modified_input_iterator.cuh>
 #include <cub/iterator/cache_modified_output_iterator.cuh>
+#ifdef CUTWATER_RARE_NAMES
+#include <cub/block/block_run_length_decode.cuh>
+#include <cub/iterator/arg_index_input_iterator.cuh>
+#endif
 #endif
