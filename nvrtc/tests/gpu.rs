@@ -20,6 +20,7 @@ fn main() -> ExitCode {
         a_cubin_of_another_generation_is_refused,
         a_template_runs_by_its_name_expression,
         the_stand_ins_have_the_hosts_values,
+        bits_are_counted_as_on_the_host,
         a_cached_image_runs,
     ];
     support::run(
@@ -69,6 +70,24 @@ fn a_cubin_of_another_generation_is_refused() -> Outcome {
         if gpu.properties().compute_capability.major == 8 { (7, 5) } else { (8, 0) };
     let foreign = program(SOURCE).compile(Target::Cubin(ComputeCapability::new(major, minor)))?;
     assert_refused(foreign.load(&gpu), ErrorKind::Unsupported, &["compute capability"]);
+    Ok(())
+}
+
+/// The counts have one form for constants, and this one for the GPU.
+fn bits_are_counted_as_on_the_host() -> Outcome {
+    const BITS: u64 = 0x0000_0b30_0005_1200;
+    let source = format!(
+        "extern \"C\" __global__ void counts(unsigned* x) {{
+            const unsigned long long wide = {BITS}ull + x[0];
+            const unsigned narrow = wide;
+            x[0] = __builtin_clz(narrow), x[1] = __builtin_ctz(narrow), x[2] = __builtin_popcount(narrow);
+            x[3] = __builtin_clzll(wide), x[4] = __builtin_ctzll(wide << 30), x[5] = __builtin_popcountll(wide);
+        }}"
+    );
+    let counts = results::<u32>(&program(&source).load(&Device::new(0)?)?, "counts", 6)?;
+    let (narrow, shifted) = (BITS as u32, BITS << 30);
+    assert_eq!(counts[..3], [narrow.leading_zeros(), narrow.trailing_zeros(), narrow.count_ones()]);
+    assert_eq!(counts[3..], [BITS.leading_zeros(), shifted.trailing_zeros(), BITS.count_ones()]);
     Ok(())
 }
 

@@ -23,8 +23,7 @@ const MAY_CLASH: &str =
 #[rustfmt::skip]
 const RARE_NAMES: &[&str] = &[
     "cudaGridDependency", "cudaTriggerProgrammatic", "CUDART_", "_PIf", "SQRTPIf", "M_PI_4f", "M_LN10f",
-    "M_LOG10Ef", "__builtin_", "__always_inline", "alloca(", "alloca (", "launder", "BlockRunLengthDecode",
-    "ArgIndexInputIterator",
+    "M_LOG10Ef", "__builtin_", "__always_inline", "launder", "BlockRunLengthDecode", "ArgIndexInputIterator",
 ];
 
 /// What a program's own files speak of. Comments count too.

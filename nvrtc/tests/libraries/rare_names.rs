@@ -109,14 +109,6 @@ fn the_small_names_have_their_values() -> Outcome {
         __global__ void k(float* x) { *std::launder(x) = __builtin_fmaxf(root(*x), 1); }";
     let code = ptx(program(source))?;
     assert!(["abs.f32", "sqrt.rn.f32", "max.f32"].iter().all(|it| code.contains(it)), "{code}");
-    if nvrtc_is_at_least(11, 3) {
-        let source =
-            "__global__ void k(int* x) { int* y = (int*)alloca(*x); y[x[1]] = 1; *x = y[x[2]]; }";
-        program(source).compile(Target::Cubin(AMPERE))?;
-        // Even with no optimization, the memory must be the kernel's.
-        let code = ptx(program(source).option("-G"))?;
-        assert!(code.contains("alloca.u64") && !code.contains("call"), "{code}");
-    }
     Ok(())
 }
 

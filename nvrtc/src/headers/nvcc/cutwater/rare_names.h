@@ -67,13 +67,6 @@ CUTWATER_BOTH(fma) CUTWATER_BOTH(fmax) CUTWATER_BOTH(fmin) CUTWATER_BOTH(log) CU
 #define __always_inline __forceinline__
 #endif
 
-// It must be inlined, since the memory belongs to the frame that holds the instruction.
-template <class = void> __forceinline__ void* alloca(size_t __size) {
-    void* __start;
-    asm volatile("alloca.u64 %0, %1, 16;\n\tcvta.local.u64 %0, %0;" : "=l"(__start) : "l"(__size));
-    return __start;
-}
-
 namespace std {
 template <class _Tp> constexpr _Tp* launder(_Tp* __x) noexcept { return __x; }
 }
