@@ -9,7 +9,7 @@ use cutwater_planning::{Defect, Platform};
 
 use crate::{
     attention::problem::{Pass, Problem, QUERIES, VALUES},
-    convolution::geometry::{Geometry, X, Y},
+    convolution::geometry::{FILTER, Geometry, X, Y},
     sys::cudnnBackendKnobType_t as Knob,
 };
 
@@ -27,7 +27,8 @@ const TRANSFORMER_ENGINE: &str = "https://github.com/NVIDIA/TransformerEngine/bl
 pub(crate) enum ForConvolution {
     /// Leave the epilogue to our own kernel.
     NoFusion,
-    SkipEnginesWith(Knob),
+    /// Those with this knob at this value or above.
+    SkipEnginesWith(Knob, i64),
     SkipEngine(i64),
     /// Give cuDNN copies in f32.
     Widen,
@@ -44,17 +45,23 @@ pub(crate) const CONVOLUTION: &[Defect<Geometry, ForConvolution>] = &[
         source: SEEN_ON_HOPPER,
     },
     Defect {
-        symptom: "an engine of thread block clusters hangs on strided, dilated 3-D input gradients",
-        versions: &[before(19, 0)],
+        symptom: "an engine of thread block clusters hangs on strided, dilated input gradients",
+        // It has been seen only before 9.19, and other engines serve such rare layers as well.
+        versions: Platform::EVERY_VERSION,
         gpus: Platform::EVERY_GPU,
         condition: |Geometry { operation, slides, .. }, _| {
             let any = |value: fn(&Slide) -> usize| slides.iter().any(|slide| value(slide) > 1);
-            operation.written == X
-                && slides.len() == 3
-                && any(|slide| slide.stride)
-                && any(|slide| slide.dilation)
+            operation.written == X && any(|slide| slide.stride) && any(|slide| slide.dilation)
         },
-        workaround: ForConvolution::SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_TILE_CGA_M),
+        workaround: ForConvolution::SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_TILE_CGA_M, i64::MIN),
+        source: SEEN_ON_HOPPER,
+    },
+    Defect {
+        symptom: "a second kernel that adds split sums also writes the groups that a last tile lacks",
+        versions: Platform::EVERY_VERSION,
+        gpus: Platform::EVERY_GPU,
+        condition: |geometry, _| has_partial_tile_of_groups(geometry),
+        workaround: ForConvolution::SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_REDUCTION_MODE, 1),
         source: SEEN_ON_HOPPER,
     },
     Defect {
@@ -92,6 +99,13 @@ pub(crate) const CONVOLUTION: &[Defect<Geometry, ForConvolution>] = &[
         source: PLANNED,
     },
 ];
+
+/// cuDNN puts narrow groups side by side in tiles of 64 channels, where each takes at least 4.
+fn has_partial_tile_of_groups(geometry: &Geometry) -> bool {
+    let (groups, filter) = (geometry.operation.groups, geometry.tensors[FILTER].layout.shape());
+    let width = filter[1].max(filter[0] / groups).clamp(4, 64).next_power_of_two();
+    groups > 1 && !groups.is_multiple_of(64 / width)
+}
 
 /// Whether a 3-D convolution is large enough for the reported wrong results. The reports give no
 /// threshold, so this one is a seventh of the size that was shown to fail.
@@ -347,6 +361,21 @@ mod tests {
         };
         assert_eq!([7, 8, 14, 15].map(|minor| volume(minor, DType::BF16).len()), [0, 1, 1, 0]);
         assert_eq!([volume(15, DType::F32), volume(16, DType::F32)], [vec![Halve], vec![]]);
+    }
+
+    #[test]
+    fn only_groups_that_leave_a_tile_partly_empty_avoid_split_sums() {
+        let avoids = |[groups, width]: [usize; 2]| {
+            let layout = |shape: &[usize]| Layout::channels_last(DType::BF16, shape).unwrap();
+            let (x, filter) =
+                (layout(&[2, groups * width, 9]), layout(&[groups * width, width, 3]));
+            let geometry = forward(Convolution::new().groups(groups), x, filter).unwrap();
+            let all =
+                platform([19, 0], 80).workarounds(CONVOLUTION, &geometry, Settings::default());
+            all.contains(&SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_REDUCTION_MODE, 1))
+        };
+        assert_eq!([[3, 4], [24, 4], [19, 8], [6, 16], [3, 32], [3, 3]].map(avoids), [true; 6]);
+        assert_eq!([[1, 4], [32, 4], [24, 8], [4, 16], [2, 32], [3, 64]].map(avoids), [false; 6]);
     }
 
     fn around(

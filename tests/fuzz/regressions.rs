@@ -43,6 +43,8 @@ pub(crate) const ALL: &[Regression] = regressions![
     winograd_is_right_at_the_edges,
     heads_may_pass_16_bits,
     groups_may_pass_16_bits,
+    groups_may_leave_a_tile_partly_empty,
+    a_strided_dilated_input_gradient_ends,
     gradients_survive_low_scores,
     one_query_attends_to_a_cache,
     gradients_take_unequal_widths,
@@ -280,6 +282,38 @@ fn winograd_is_right_at_the_edges() -> Vec<Case> {
         }
     }
     cases
+}
+
+/// With few images and long sums, cuDNN likes to split the sums.
+fn groups_may_leave_a_tile_partly_empty() -> Vec<Case> {
+    let mut volume = layer(Pass::FilterGradient, 3, [2, 1, 0]);
+    volume.window.groups = 3;
+    for (slide, [stride, padding]) in volume.window.slides.iter_mut().zip([[2, 4], [2, 2], [1, 3]])
+    {
+        *slide = Slide { stride, dilation: 1, before: padding, after: padding };
+    }
+    let mut cases =
+        vec![convolution(volume, BF16, [&[2, 12, 56, 14, 29], &[12, 4, 7, 5, 7]], true, &[])];
+    for (groups, width, dtype) in [(3, 4, BF16), (19, 8, F16), (5, 16, F16), (3, 32, BF16)] {
+        for pass in [Pass::Forward, Pass::InputGradient, Pass::FilterGradient] {
+            for autotune in [false, true] {
+                let mut layer = layer(pass, 2, [1, 1, 3]);
+                layer.window.groups = groups;
+                let (channels, side) =
+                    (groups * width, if pass == Pass::FilterGradient { 56 } else { 7 });
+                let shapes: [&[usize]; 2] = [&[2, channels, side, side], &[channels, width, 7, 7]];
+                let case = convolution(layer, dtype, shapes, true, &[]);
+                cases.push(Case { options: Options { autotune, ..Options::default() }, ..case });
+            }
+        }
+    }
+    cases
+}
+
+fn a_strided_dilated_input_gradient_ends() -> Vec<Case> {
+    let mut layer = layer(Pass::InputGradient, 2, [3, 3, 4]);
+    layer.window.slides[1] = Slide { stride: 7, dilation: 2, before: 6, after: 6 };
+    vec![convolution(layer, BF16, [&[3, 4, 13, 9], &[5, 4, 5, 7]], false, &[])]
 }
 
 fn groups_may_pass_16_bits() -> Vec<Case> {

@@ -121,7 +121,7 @@ fn offer_engines(
         && envelope::allows_fusion(&geometry.slides)
         && !workarounds.contains(&Workaround::NoFusion);
     let knobs = workarounds.iter().filter_map(|workaround| match *workaround {
-        Workaround::SkipEnginesWith(knob) => Some(knob),
+        Workaround::SkipEnginesWith(knob, least) => Some((knob, least)),
         _ => None,
     });
     let numbers = workarounds.iter().filter_map(|workaround| match *workaround {

@@ -122,6 +122,8 @@ fn draw(draw: &mut Draw, pass: Pass, is_transposed: Option<bool>) -> Option<Case
         [&[1], wide],
         [&[1], wide],
         [&[2, 3, 4], wide],
+        // cuDNN has kernels that take several narrow groups at a time.
+        [&[2, 3, 7, 16, 19], &[4, 4, 8]],
         [&[3, 8, 32, 96], &[1, 1, 1, 2, 4]],
     ]);
     let usual = [&[1, 1, 2, 3, 8][..], groups, wide, wide, &[0, 1, 2, 6, 7, 15, 27, 55]];
