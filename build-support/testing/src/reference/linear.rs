@@ -70,7 +70,13 @@ impl LinearRow {
                 value.slack * (gate.value.abs() + gate.slack) + gate.slack * value.value.abs();
             sum = Expected { value: value.value * gate.value, slack }.rounded(DType::F32);
         }
-        residual.into_iter().fold(sum, add)
+        let sum = residual.into_iter().fold(sum, add);
+        if gate.is_some() {
+            return sum;
+        }
+        // cuBLAS may add the residual before the bias.
+        let swapped = residual.into_iter().chain(bias).fold(self.times(weights), add);
+        Expected { slack: sum.slack.max(swapped.slack), ..sum }
     }
 
     fn between(&self, number: Expected) -> Expected {
