@@ -202,9 +202,7 @@ impl<'a> LaunchArgs<'a> {
             (Some(count), _) => {
                 wrapping::count_wraps(count) && config == LaunchConfig::for_num_elems(count as u32)
             }
-            (None, &[_, _, rows, width, from, to])
-                if self.function.kernel.name().starts_with("copy2d_") =>
-            {
+            (None, &[_, _, rows, width, from, to]) if self.function.name.starts_with("copy2d_") => {
                 // SAFETY: these four parameters are 32-bit numbers, and the arguments are borrowed.
                 let read = |size: *mut c_void| unsafe { size.cast::<u32>().read_unaligned() };
                 wrapping::copy_wraps([rows, width, from, to].map(read))
@@ -225,7 +223,7 @@ impl<'a> LaunchArgs<'a> {
         if self.arguments.len() < function.parameters {
             return Err(DriverError::invalid(format_args!(
                 "kernel `{}` takes {} arguments, but was given {}; match its declaration",
-                function.kernel.name(),
+                function.name,
                 function.parameters,
                 self.arguments.len()
             )));
@@ -234,7 +232,7 @@ impl<'a> LaunchArgs<'a> {
         if function.is_candles && unsafe { self.wraps(config) } {
             return Err(DriverError::invalid(format_args!(
                 "candle's kernel `{}` has 32-bit indices, too few for this size; split the tensor",
-                function.kernel.name()
+                function.name
             )));
         }
         for memory in self.slices.iter().map_while(Option::as_ref).chain(&self.more_slices) {
@@ -270,7 +268,7 @@ impl<'a> LaunchArgs<'a> {
             stream.submit(accesses, |raw, _| launch(raw))?
         };
         launched.map_err(|error| {
-            let name = function.kernel.name();
+            let name = &function.name;
             DriverError::new(
                 error.0,
                 format_args!("cannot launch `{name}` with {config:?}: {error}"),
@@ -282,6 +280,6 @@ impl<'a> LaunchArgs<'a> {
 
 impl fmt::Debug for LaunchArgs<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LaunchArgs({} for `{}`)", self.arguments.len(), self.function.kernel.name())
+        write!(f, "LaunchArgs({} for `{}`)", self.arguments.len(), self.function.name)
     }
 }

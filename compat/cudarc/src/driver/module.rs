@@ -54,7 +54,7 @@ impl CudaModule {
             Code::Loaded(module) => (module.kernel(name)?, false),
             Code::Candle(source) => (source.kernel(&self.context.device, name)?, true),
         };
-        let function = CudaFunction::new(&self.context, kernel, is_candles)?;
+        let function = CudaFunction::new(&self.context, kernel, name, is_candles)?;
         let mut functions = self.functions.write().unwrap_or_else(PoisonError::into_inner);
         Ok(functions.entry(name.into()).or_insert_with(|| function.clone()).clone())
     }
@@ -73,6 +73,8 @@ pub struct CudaFunction(pub(super) Arc<Function>);
 #[derive(Debug)]
 pub(super) struct Function {
     pub(super) kernel: Kernel,
+    /// As it was asked for. The linker's name of one of candle's is mangled.
+    pub(super) name: Box<str>,
     /// An empty buffer that owns the kernel. Each launch declares a read of it, so that cutwater
     /// keeps the code loaded for as long as it would keep memory.
     pub(super) keeper: Buffer<u8>,
@@ -95,6 +97,7 @@ impl CudaFunction {
     fn new(
         context: &Arc<CudaContext>,
         kernel: Kernel,
+        name: &str,
         is_candles: bool,
     ) -> Result<Self, DriverError> {
         // The stream of an import counts as its writer, which each other stream waits for once.
@@ -112,8 +115,8 @@ impl CudaFunction {
             matches!(status, Ok(sys::CUresult::CUDA_SUCCESS))
         };
         let parameters = (0..).take_while(exists).count();
-        let context = context.clone();
-        Ok(Self(Arc::new(Function { kernel, keeper, parameters, is_candles, context })))
+        let (name, context) = (name.into(), context.clone());
+        Ok(Self(Arc::new(Function { kernel, name, keeper, parameters, is_candles, context })))
     }
 
     /// The driver's handle, valid while this function lives.
