@@ -9,7 +9,9 @@ use cutwater_planning::{Defect, Platform};
 
 use crate::{
     attention::problem::{Pass, Problem, QUERIES, VALUES},
-    convolution::geometry::{FILTER, Geometry, X, Y},
+    convolution::geometry::{Geometry, X, Y},
+    envelope,
+    limits::count,
     sys::cudnnBackendKnobType_t as Knob,
 };
 
@@ -27,12 +29,12 @@ const TRANSFORMER_ENGINE: &str = "https://github.com/NVIDIA/TransformerEngine/bl
 pub(crate) enum ForConvolution {
     /// Leave the epilogue to our own kernel.
     NoFusion,
-    /// Those with this knob at this value or above.
-    SkipEnginesWith(Knob, i64),
+    SkipEnginesWith(Knob),
     SkipEngine(i64),
     /// Give cuDNN copies in f32.
     Widen,
     Halve,
+    OwnKernel,
 }
 
 pub(crate) const CONVOLUTION: &[Defect<Geometry, ForConvolution>] = &[
@@ -53,15 +55,36 @@ pub(crate) const CONVOLUTION: &[Defect<Geometry, ForConvolution>] = &[
             let any = |value: fn(&Slide) -> usize| slides.iter().any(|slide| value(slide) > 1);
             operation.written == X && any(|slide| slide.stride) && any(|slide| slide.dilation)
         },
-        workaround: ForConvolution::SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_TILE_CGA_M, i64::MIN),
+        workaround: ForConvolution::SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_TILE_CGA_M),
         source: SEEN_ON_HOPPER,
     },
     Defect {
-        symptom: "a second kernel that adds split sums also writes the groups that a last tile lacks",
+        symptom: "an engine of thread block clusters faults on a padding that tensor copies cannot reach",
         versions: Platform::EVERY_VERSION,
         gpus: Platform::EVERY_GPU,
-        condition: |geometry, _| has_partial_tile_of_groups(geometry),
-        workaround: ForConvolution::SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_REDUCTION_MODE, 1),
+        condition: |geometry, _| !envelope::suits_tensor_copies(&geometry.slides),
+        workaround: ForConvolution::SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_TILE_CGA_M),
+        source: SEEN_ON_HOPPER,
+    },
+    Defect {
+        symptom: "with an odd number of groups of four halves, several engines write past the output",
+        versions: Platform::EVERY_VERSION,
+        gpus: Platform::EVERY_GPU,
+        condition: |geometry, _| ends_in_half_a_pack(geometry),
+        workaround: ForConvolution::OwnKernel,
+        source: SEEN_ON_HOPPER,
+    },
+    Defect {
+        symptom: "a fused engine leaves the last of very many positions unwritten",
+        versions: Platform::EVERY_VERSION,
+        gpus: Platform::EVERY_GPU,
+        // It was seen at a count that f32 rounds down to whole tiles. f32 is exact up to 2²⁴, and a
+        // route may add a few positions.
+        condition: |geometry, _| {
+            let written = geometry.tensors[geometry.operation.written].layout;
+            geometry.has_epilogue() && count(&written) / written.shape()[1] > 1 << 23
+        },
+        workaround: ForConvolution::Halve,
         source: SEEN_ON_HOPPER,
     },
     Defect {
@@ -100,11 +123,15 @@ pub(crate) const CONVOLUTION: &[Defect<Geometry, ForConvolution>] = &[
     },
 ];
 
-/// cuDNN puts narrow groups side by side in tiles of 64 channels, where each takes at least 4.
-fn has_partial_tile_of_groups(geometry: &Geometry) -> bool {
-    let (groups, filter) = (geometry.operation.groups, geometry.tensors[FILTER].layout.shape());
-    let width = filter[1].max(filter[0] / groups).clamp(4, 64).next_power_of_two();
-    groups > 1 && !groups.is_multiple_of(64 / width)
+/// Whether groups of halves are wide enough for cuDNN's kernels that move 8 channels at a time, while
+/// all of them together leave 4 over.
+fn ends_in_half_a_pack(geometry: &Geometry) -> bool {
+    let groups = geometry.operation.groups;
+    let widths = [X, Y].map(|place| geometry.tensors[place].layout.shape()[1] / groups);
+    geometry.dtype() != DType::F32
+        && groups > 1
+        && widths.iter().all(|width| width.is_multiple_of(4))
+        && widths.iter().any(|width| !(groups * width).is_multiple_of(8))
 }
 
 /// Whether a 3-D convolution is large enough for the reported wrong results. The reports give no
@@ -295,6 +322,17 @@ pub(crate) const ATTENTION: &[Defect<Problem, ForAttention>] = &[
         source: "https://github.com/NVIDIA/cudnn-frontend/pull/628",
     },
     Defect {
+        symptom: "the log sums of one query differ between runs",
+        versions: Platform::EVERY_VERSION,
+        gpus: Platform::EVERY_GPU,
+        condition: |problem, settings| {
+            let is_training = problem.operation.pass == Pass::Training;
+            is_training && settings.repeatable && problem.score_shape()[2] == 1
+        },
+        workaround: ForAttention::OwnKernel,
+        source: SEEN_ON_HOPPER,
+    },
+    Defect {
         symptom: "wrong results for one query",
         versions: &[
             Version::new(9, 19, 0)..Version::new(9, 24, 1),
@@ -327,7 +365,11 @@ mod tests {
     use cutwater_core::{ComputeCapability, Layout};
     use cutwater_planning::Settings;
 
-    use super::{ForAttention::*, ForConvolution::*, *};
+    use super::{
+        ForAttention::*,
+        ForConvolution::{Halve, NoFusion, Widen},
+        *,
+    };
     use crate::{
         Convolution,
         attention::problem::{Pass::*, tests::sized},
@@ -364,18 +406,17 @@ mod tests {
     }
 
     #[test]
-    fn only_groups_that_leave_a_tile_partly_empty_avoid_split_sums() {
-        let avoids = |[groups, width]: [usize; 2]| {
+    fn only_groups_that_end_in_half_a_pack_avoid_cudnn() {
+        let avoids = |[groups, from, to]: [usize; 3]| {
             let layout = |shape: &[usize]| Layout::channels_last(DType::BF16, shape).unwrap();
-            let (x, filter) =
-                (layout(&[2, groups * width, 9]), layout(&[groups * width, width, 3]));
+            let (x, filter) = (layout(&[2, groups * from, 9]), layout(&[groups * to, from, 3]));
             let geometry = forward(Convolution::new().groups(groups), x, filter).unwrap();
             let all =
                 platform([19, 0], 80).workarounds(CONVOLUTION, &geometry, Settings::default());
-            all.contains(&SkipEnginesWith(Knob::CUDNN_KNOB_TYPE_REDUCTION_MODE, 1))
+            all.contains(&ForConvolution::OwnKernel)
         };
-        assert_eq!([[3, 4], [24, 4], [19, 8], [6, 16], [3, 32], [3, 3]].map(avoids), [true; 6]);
-        assert_eq!([[1, 4], [32, 4], [24, 8], [4, 16], [2, 32], [3, 64]].map(avoids), [false; 6]);
+        assert_eq!([[3, 4, 4], [19, 4, 8], [7, 8, 12]].map(avoids), [true; 3]);
+        assert_eq!([[1, 4, 4], [32, 4, 4], [19, 8, 8], [3, 1, 4]].map(avoids), [false; 4]);
     }
 
     fn around(

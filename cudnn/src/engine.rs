@@ -48,8 +48,8 @@ pub(crate) struct EngineSource<'a> {
     pub(crate) list: EngineList,
     /// An engine with any of these notes is passed over.
     pub(crate) unwanted: &'a [Note],
-    /// So is one with any of these knobs, at the value beside it or above.
-    pub(crate) unwanted_knobs: &'a [(Knob, i64)],
+    /// So is one with any of these knobs.
+    pub(crate) unwanted_knobs: &'a [Knob],
     /// And so are the engines with these numbers.
     pub(crate) unwanted_numbers: &'a [i64],
 }
@@ -181,10 +181,10 @@ impl EngineSource<'_> {
         let mut knobs = Vec::new();
         for choice in choices {
             let knob = choice.get_one::<Knob>(Name::CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE)?;
-            let value = choice.get_one::<i64>(Name::CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)?;
-            if self.unwanted_knobs.iter().any(|&(own, least)| own == knob && value >= least) {
+            if self.unwanted_knobs.contains(&knob) {
                 return Ok(None);
             }
+            let value = choice.get_one::<i64>(Name::CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE)?;
             knobs.push(format!(" {}={value}", knob.0));
         }
         knobs.sort_unstable();

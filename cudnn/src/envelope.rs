@@ -64,10 +64,9 @@ pub(crate) fn of_convolution(geometry: &Geometry) -> Verdict {
     }
 }
 
-/// Whether cuDNN may apply an epilogue itself. Its fused engines read windows through the GPU's
-/// tensor copy engine, which has few bits for a window's corners, and they do not check all its
-/// limits.
-pub(crate) fn allows_fusion(slides: &[Slide]) -> bool {
+/// Whether the GPU's tensor copy engine, which has few bits for a window's corners, can read these
+/// windows. cuDNN's fused engines and those of clusters use it, and do not check all its limits.
+pub(crate) fn suits_tensor_copies(slides: &[Slide]) -> bool {
     let farthest = if slides.len() == 3 { 15 } else { 127 };
     slides.iter().all(|slide| slide.reach().max(slide.before).max(slide.after) <= farthest)
 }

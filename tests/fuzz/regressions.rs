@@ -43,7 +43,10 @@ pub(crate) const ALL: &[Regression] = regressions![
     winograd_is_right_at_the_edges,
     heads_may_pass_16_bits,
     groups_may_pass_16_bits,
-    groups_may_leave_a_tile_partly_empty,
+    narrow_groups_may_be_odd_in_number,
+    a_volumes_padding_may_pass_the_tensor_copies,
+    an_epilogue_reaches_the_last_of_many_positions,
+    log_sums_of_one_query_are_repeatable,
     a_strided_dilated_input_gradient_ends,
     gradients_survive_low_scores,
     one_query_attends_to_a_cache,
@@ -284,8 +287,7 @@ fn winograd_is_right_at_the_edges() -> Vec<Case> {
     cases
 }
 
-/// With few images and long sums, cuDNN likes to split the sums.
-fn groups_may_leave_a_tile_partly_empty() -> Vec<Case> {
+fn narrow_groups_may_be_odd_in_number() -> Vec<Case> {
     let mut volume = layer(Pass::FilterGradient, 3, [2, 1, 0]);
     volume.window.groups = 3;
     for (slide, [stride, padding]) in volume.window.slides.iter_mut().zip([[2, 4], [2, 2], [1, 3]])
@@ -294,6 +296,14 @@ fn groups_may_leave_a_tile_partly_empty() -> Vec<Case> {
     }
     let mut cases =
         vec![convolution(volume, BF16, [&[2, 12, 56, 14, 29], &[12, 4, 7, 5, 7]], true, &[])];
+    for (pass, groups, shapes) in [
+        (Pass::FilterGradient, 19, [&[2, 76, 1, 5][..], &[76, 4, 1, 3]]),
+        (Pass::Forward, 7, [&[1, 28, 7, 7], &[28, 4, 7, 7]]),
+    ] {
+        let mut layer = layer(pass, 2, [1, 1, 0]);
+        layer.window.groups = groups;
+        cases.push(convolution(layer, F16, shapes, true, &[]));
+    }
     for (groups, width, dtype) in [(3, 4, BF16), (19, 8, F16), (5, 16, F16), (3, 32, BF16)] {
         for pass in [Pass::Forward, Pass::InputGradient, Pass::FilterGradient] {
             for autotune in [false, true] {
@@ -308,6 +318,28 @@ fn groups_may_leave_a_tile_partly_empty() -> Vec<Case> {
         }
     }
     cases
+}
+
+fn a_volumes_padding_may_pass_the_tensor_copies() -> Vec<Case> {
+    let case = |padding| {
+        let layer = layer(Pass::FilterGradient, 3, [2, 16, padding]);
+        let case = convolution(layer, BF16, [&[1, 16, 7, 111, 15], &[1, 16, 1, 1, 1]], false, &[]);
+        Case { options: Options { repeatable: true, ..Options::default() }, ..case }
+    };
+    [15, 16, 17].map(case).into()
+}
+
+/// Half of the positions are one more than a whole number of tiles, which f32 cannot tell.
+fn an_epilogue_reaches_the_last_of_many_positions() -> Vec<Case> {
+    let layer = Convolution { activation: Some(GeluTanh), ..layer(Pass::Forward, 1, [2, 1, 2]) };
+    vec![convolution(layer, BF16, [&[1, 3, 395_968_512], &[1, 3, 4]], true, &["bias"])]
+}
+
+fn log_sums_of_one_query_are_repeatable() -> Vec<Case> {
+    let (attention, spread) =
+        (Attention::plain(attention::Pass::Training, true), Values::around(0.0, 4.0));
+    let case = attention.case(F16, [49, 1, 3, 1, 129, 72, 72], [spread, spread, Values::UNIT]);
+    vec![Case { options: Options { repeatable: true, ..Options::default() }, ..case }]
 }
 
 fn a_strided_dilated_input_gradient_ends() -> Vec<Case> {

@@ -55,6 +55,7 @@ impl Operation for Correlation {
         let workarounds =
             Platform::of(device, Self::LIBRARY)?.workarounds(CONVOLUTION, &geometry, settings);
         let verdict = match envelope::of_convolution(&geometry) {
+            _ if workarounds.contains(&Workaround::OwnKernel) => Verdict::Outside,
             Verdict::Inside if workarounds.contains(&Workaround::Halve) => Verdict::TooLarge,
             verdict => verdict,
         };
@@ -118,10 +119,10 @@ fn offer_engines(
         if workarounds.contains(&Workaround::Widen) { DType::F32 } else { geometry.dtype() };
     let may_fuse = search.allows_fusion()
         && dtype == geometry.dtype()
-        && envelope::allows_fusion(&geometry.slides)
+        && envelope::suits_tensor_copies(&geometry.slides)
         && !workarounds.contains(&Workaround::NoFusion);
     let knobs = workarounds.iter().filter_map(|workaround| match *workaround {
-        Workaround::SkipEnginesWith(knob, least) => Some((knob, least)),
+        Workaround::SkipEnginesWith(knob) => Some(knob),
         _ => None,
     });
     let numbers = workarounds.iter().filter_map(|workaround| match *workaround {
