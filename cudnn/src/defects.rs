@@ -84,7 +84,7 @@ pub(crate) const CONVOLUTION: &[Defect<Geometry, ForConvolution>] = &[
             let written = geometry.tensors[geometry.operation.written].layout;
             geometry.has_epilogue() && count(&written) / written.shape()[1] > 1 << 23
         },
-        workaround: ForConvolution::Halve,
+        workaround: ForConvolution::NoFusion,
         source: SEEN_ON_HOPPER,
     },
     Defect {
