@@ -179,19 +179,6 @@ impl<'a> Applied<'a> {
         }
     }
 
-    /// Its inputs, if they are just `N` tensors and it has no numbers.
-    #[inline]
-    pub(crate) fn only_tensors<const N: usize>(&self) -> Option<[&'a Tensor<'a>; N]> {
-        let inputs: [_; N] = self.inputs[..].try_into().ok().filter(|_| self.numbers.is_empty())?;
-        let Input::Tensor(first) = inputs[0] else { return None };
-        let mut tensors = [first; N];
-        for (tensor, input) in tensors.iter_mut().zip(inputs) {
-            let Input::Tensor(own) = input else { return None };
-            *tensor = own;
-        }
-        Some(tensors)
-    }
-
     /// Adds a kernel's last arguments: the address of each input, followed by what `push_walk` adds
     /// for the input of that number, and then the numbers. `outputs` has the outputs' addresses.
     #[inline]

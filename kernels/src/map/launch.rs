@@ -45,22 +45,6 @@ pub(crate) fn run(
     let launch = recent::plan(&LAUNCHES, &key, || prepare(&device, applied, outputs))?;
     let Some(Launch { kernel, grid, extent, walks }) = &*launch else { return Ok(()) };
 
-    // Most maps take one or two dense tensors, and a tuple is launched much faster than a list.
-    if let (&ExtentArgument::Flat(extent), [output]) = (extent, &mut *outputs) {
-        use WalkArgument::Stride;
-        let (extent, to) = (ByValue(extent), output.memory_mut());
-        if let (&[Stride(of_to), Stride(of_a)], Some([a])) = (&walks[..], applied.only_tensors()) {
-            // SAFETY: as below, where the list would hold the same arguments.
-            return unsafe { stream.launch(kernel, *grid, (extent, to, of_to, a.memory(), of_a)) };
-        } else if let (&[Stride(of_to), Stride(of_a), Stride(of_b)], Some([a, b])) =
-            (&walks[..], applied.only_tensors())
-        {
-            let arguments = (extent, to, of_to, a.memory(), of_a, b.memory(), of_b);
-            // SAFETY: as below, where the list would hold the same arguments.
-            return unsafe { stream.launch(kernel, *grid, arguments) };
-        }
-    }
-
     let mut arguments = ArgumentList::new();
     match extent {
         ExtentArgument::Flat(extent) => arguments.push(ByValue(*extent)),
