@@ -12,7 +12,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Parameter<'a> {
     pub(super) bytes: &'a [u8],
-    pub(super) usage: Option<Usage<'a>>,
+    usage: Option<Usage<'a>>,
 }
 
 impl<'a> Parameter<'a> {
@@ -27,7 +27,7 @@ impl<'a> Parameter<'a> {
     }
 
     #[inline]
-    pub(super) fn pointer(self) -> *mut c_void {
+    fn pointer(self) -> *mut c_void {
         ptr::from_ref(self.bytes).cast_mut().cast()
     }
 }
@@ -133,15 +133,19 @@ argument! {
 }
 
 /// All the arguments of a launch: a tuple of up to 16 [`Argument`]s, or an
-/// [`ArgumentList`](crate::ArgumentList).
+/// [`ArgumentList`](crate::ArgumentList), by value or by `&mut`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a list of kernel arguments",
     note = "pass a tuple, such as `(&mut out,)` for one argument, or an `ArgumentList`"
 )]
 pub trait Arguments: Sealed {
-    /// Calls `launch` with the parameters and the address of each one's bytes.
+    /// Calls `launch` with each argument's size in bytes, what the arguments touch, and the address
+    /// of each one's bytes.
     #[doc(hidden)]
-    fn with<R>(&self, launch: impl FnOnce(&[Parameter<'_>], &mut [*mut c_void]) -> R) -> R;
+    fn with<R>(
+        &self,
+        launch: impl FnOnce(&[usize], &[Option<Usage<'_>>], &mut [*mut c_void]) -> R,
+    ) -> R;
 }
 
 macro_rules! tuples {
@@ -151,11 +155,14 @@ macro_rules! tuples {
         impl<$($name: Argument),*> Sealed for ($($name,)*) {}
         impl<$($name: Argument),*> Arguments for ($($name,)*) {
             #[inline]
-            fn with<R>(&self, launch: impl FnOnce(&[Parameter<'_>], &mut [*mut c_void]) -> R) -> R {
+            fn with<R>(&self, launch: impl FnOnce(&[usize], &[Option<Usage<'_>>], &mut [*mut c_void]) -> R) -> R {
                 #[allow(non_snake_case)]
                 let ($($name,)*) = self;
-                let parameters = [$($name.parameter()),*];
-                launch(&parameters, &mut parameters.map(Parameter::pointer))
+                launch(
+                    &[$($name.parameter().bytes.len()),*],
+                    &[$($name.parameter().usage),*],
+                    &mut [$($name.parameter().pointer()),*],
+                )
             }
         }
     };

@@ -125,16 +125,15 @@ impl Kernel {
     }
 
     #[inline]
-    pub(super) fn check_arguments(&self, sizes: impl Iterator<Item = usize> + Clone) -> Result<()> {
+    pub(super) fn check_arguments(&self, sizes: &[usize]) -> Result<()> {
         match &self.0.parameter_sizes {
-            Some(expected) if !sizes.clone().eq(expected.iter().copied()) => Err(error!(
+            Some(expected) if sizes != &**expected => Err(error!(
                 InvalidArgument,
-                "kernel `{}` takes {} arguments of {expected:?} bytes, but was given {} of {:?}; \
+                "kernel `{}` takes {} arguments of {expected:?} bytes, but was given {} of {sizes:?}; \
                  match its declaration, where a buffer is a pointer of 8 bytes",
                 self.name(),
                 expected.len(),
-                sizes.clone().count(),
-                sizes.collect::<Vec<_>>()
+                sizes.len()
             )),
             _ => Ok(()),
         }

@@ -44,9 +44,9 @@ impl Stream {
         grid: Grid,
         arguments: impl Arguments,
     ) -> Result<()> {
-        arguments.with(|parameters, pointers| {
-            kernel.check_arguments(parameters.iter().map(|parameter| parameter.bytes.len()))?;
-            let memory = parameters.iter().filter_map(|parameter| parameter.usage);
+        arguments.with(|sizes, usages, pointers| {
+            kernel.check_arguments(sizes)?;
+            let memory = usages.iter().filter_map(|usage| *usage);
             self.enqueue(memory.chain(Some(kernel.usage())), |stream| {
                 // SAFETY: the handles are live, there is one pointer for each argument, and the
                 // caller vouches for what the kernel does.

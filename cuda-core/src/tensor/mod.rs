@@ -5,11 +5,13 @@ mod region;
 mod transfer;
 mod views;
 
+use std::fmt;
+
 pub use region::Region;
 use smallvec::SmallVec;
 
 use crate::{
-    Buffer, DType, Layout, Refused, Result, Scalar, Slice, Stream, View, ViewMut, error,
+    Buffer, DType, Error, Layout, Refused, Result, Scalar, Slice, Stream, View, ViewMut, error,
     sealed::Sealed,
 };
 
@@ -268,22 +270,32 @@ fn check_writable<T: Scalar>(layout: &Layout, memory: &Slice<T>) -> Result<()> {
     ))
 }
 
+#[inline]
 fn check_holds<T: Scalar>(role: &str, layout: &Layout, memory: &Slice<T>) -> Result<()> {
     let (dtype, size) = (layout.dtype(), layout.dtype().size());
-    let fault = if T::DTYPE != dtype && T::DTYPE != DType::U8 {
-        format!("its buffer holds {}; pass {dtype}, or untyped bytes as u8", T::DTYPE)
-    } else if memory.byte_len() / size < layout.extent() {
+    let refuse = |fault: fmt::Arguments<'_>| Err(does_not_hold(role, layout, fault));
+    // Every operation comes through here, so it does not divide. Sizes are powers of two, and a
+    // layout's bytes fit an `isize`.
+    if T::DTYPE != dtype && T::DTYPE != DType::U8 {
+        refuse(format_args!("its buffer holds {}; pass {dtype}, or untyped bytes as u8", T::DTYPE))
+    } else if memory.byte_len() < layout.extent() * size {
         let (needed, held) = (layout.extent(), memory.byte_len() / size);
-        format!("that needs {needed} elements and its buffer holds {held}; pass a longer one")
-    } else if !memory.as_raw().is_multiple_of(size as u64) {
-        format!(
-            "its address {:#x} is not a multiple of {size}; slice at whole elements",
-            memory.as_raw()
-        )
+        refuse(format_args!(
+            "that needs {needed} elements and its buffer holds {held}; pass a longer one"
+        ))
+    } else if memory.as_raw() & (size as u64 - 1) != 0 {
+        let address = memory.as_raw();
+        refuse(format_args!(
+            "its address {address:#x} is not a multiple of {size}; slice at whole elements"
+        ))
     } else {
-        return Ok(());
-    };
-    Err(error!(InvalidArgument, "{role} is {layout}, but {fault}"))
+        Ok(())
+    }
+}
+
+#[cold]
+fn does_not_hold(role: &str, layout: &Layout, fault: fmt::Arguments<'_>) -> Error {
+    error!(InvalidArgument, "{role} is {layout}, but {fault}")
 }
 
 /// Whether each axis steps over all those with smaller strides, so that no two elements share

@@ -117,6 +117,24 @@ fn pushed_arguments_are_ordered_like_a_tuple() -> Result<()> {
 }
 
 #[test]
+fn a_borrowed_list_is_measured_and_can_be_launched_again() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let ([first, second], writer) = (streams(&gpu), kernel(&gpu, "4w")?);
+    let mut buffer = first.zeros::<u8>(9)?;
+    let mut list = ArgumentList::new();
+    list.push(ByValue([1u16, 2])).push(&mut buffer);
+    // SAFETY: the kernel writes as many bytes as it is told, and a wrong list never reaches it.
+    let launch = |stream: &Stream, list: &mut ArgumentList<'_>| unsafe {
+        stream.launch(&writer, GRID, list)
+    };
+    assert_refused(launch(&first, &mut list), InvalidArgument, &["[4, 8, 8]", "[4, 8]"]);
+    launch(&first, list.push(9usize))?;
+    let calls = fake.calls_during(|| launch(&second, &mut list).unwrap());
+    assert_eq!(count(&calls, "cuStreamWaitEvent"), 1);
+    Ok(())
+}
+
+#[test]
 fn a_failed_launch_keeps_the_drivers_error_as_its_source() -> Result<()> {
     let (fake, gpu) = open(Model::default());
     let (stream, reader) = (gpu.stream()?, kernel(&gpu, "r")?);
