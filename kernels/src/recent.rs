@@ -29,10 +29,11 @@ impl Key {
         words.into_iter().for_each(|word| self.push(word));
     }
 
+    /// The first word has its top bit set, so that a small number in its place can mean something else.
     #[inline]
     pub(crate) fn push_tensor(&mut self, layout: &Layout, address: u64) {
-        let rank = layout.shape().len() as u64;
-        self.push((layout.dtype() as u64) << 16 | rank << 8 | (address % LARGEST_ALIGNMENT));
+        let (dtype, rank) = (layout.dtype() as u64, layout.shape().len() as u64);
+        self.push(1 << 63 | dtype << 16 | rank << 8 | (address % LARGEST_ALIGNMENT));
         for (&size, &stride) in layout.shape().iter().zip(layout.strides()) {
             self.extend([size as u64, stride as u64]);
         }

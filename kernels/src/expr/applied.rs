@@ -168,10 +168,7 @@ impl<'a> Applied<'a> {
         self.formula.describe(key);
         for input in &self.inputs {
             match *input {
-                Input::Tensor(tensor) => {
-                    key.push(0);
-                    key.push_tensor(tensor.layout(), tensor.memory().as_raw());
-                }
+                Input::Tensor(tensor) => key.push_tensor(tensor.layout(), tensor.memory().as_raw()),
                 Input::Previous(None) => key.push(1),
                 Input::Previous(Some(output)) => key.extend([2, output as u64]),
                 Input::Coordinate(axis) => key.extend([3, axis as u64]),

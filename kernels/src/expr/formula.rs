@@ -79,7 +79,7 @@ impl Formula {
     /// Adds words to `key` that no other formula gives.
     #[inline]
     pub(super) fn describe(&self, key: &mut Key) {
-        key.extend([self.steps.len() as u64, self.results.len() as u64]);
+        key.push((self.steps.len() as u64) << 32 | self.results.len() as u64);
         for &(result, step) in &self.steps {
             let (kind, places) = match step {
                 Step::Input(input) => (0, [input, 0, 0]),

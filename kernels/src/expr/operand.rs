@@ -75,6 +75,15 @@ pub(crate) struct Operand {
 }
 
 impl Operand {
+    /// The stride of a walk with one axis, where the reach already tells it.
+    pub(crate) fn implied_stride(&self) -> Option<usize> {
+        match (self.rank, self.reach) {
+            (1, Reach::Run(_)) => Some(1),
+            (1, Reach::Repeat) => Some(0),
+            _ => None,
+        }
+    }
+
     /// The C++ type of an element.
     pub(crate) fn element(&self) -> String {
         if self.role == Role::Coordinate { "Index".into() } else { self.dtype.to_string() }

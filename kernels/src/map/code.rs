@@ -47,13 +47,18 @@ impl Variant for MapKernel {
             ),
         };
         let declare = |(id, operand): (usize, &Operand)| {
-            let (walk_type, walk) = match self.form {
-                // One axis needs only its stride, and a launch costs less with fewer bytes.
-                Form::Flat { .. } if operand.rank == 1 => ("u64", format!("Walk{{{{w{id}}}}}")),
-                Form::Flat { .. } => ("Walk", format!("w{id}")),
-                Form::Tiled { .. } => ("TiledWalk", format!("w{id}")),
+            // A launch costs less with fewer parameters, so one axis gets its stride at most.
+            let (walk_parameter, walk) = match (self.form, operand.implied_stride()) {
+                (Form::Flat { .. }, Some(stride)) => {
+                    (String::new(), format!("Walk{{{{{stride}}}}}"))
+                }
+                (Form::Flat { .. }, None) if operand.rank == 1 => {
+                    (format!(", u64 w{id}"), format!("Walk{{{{w{id}}}}}"))
+                }
+                (Form::Flat { .. }, None) => (format!(", Walk w{id}"), format!("w{id}")),
+                (Form::Tiled { .. }, _) => (format!(", TiledWalk w{id}"), format!("w{id}")),
             };
-            let parameters = format!(", {} p{id}, {walk_type} w{id}", operand.pointer());
+            let parameters = format!(", {} p{id}{walk_parameter}", operand.pointer());
             (parameters, format!("\n{}(p{id}, {walk})", operand.type_name(id)))
         };
         let (parameters, mut outputs): (String, Vec<_>) =

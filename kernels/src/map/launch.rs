@@ -52,6 +52,7 @@ pub(crate) fn run(
     };
     let push_walk = |arguments: &mut ArgumentList<'_>, operand: usize| {
         match &walks[operand] {
+            WalkArgument::Implied => arguments,
             WalkArgument::Stride(stride) => arguments.push(*stride),
             WalkArgument::Flat(walk) => arguments.push(*walk),
             WalkArgument::Tiled(walk) => arguments.push(*walk),
@@ -66,7 +67,7 @@ pub(crate) fn run(
     // SAFETY: the key has each tensor's layout and alignment, so the plan is for tensors like these.
     // It reaches only the elements of each layout, which its tensor was checked to hold. Each element
     // of an output has its own memory, and one thread reads and writes it.
-    unsafe { stream.launch(kernel, *grid, arguments) }
+    unsafe { stream.launch(kernel, *grid, &mut arguments) }
 }
 
 #[cold]

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::code::{Form, MapKernel};
 use crate::{
-    expr::{Formula, Member, Reach, Role},
+    expr::{Formula, Member, Operand, Reach, Role},
     tensor::{Placement, fastest_first},
     variant::grid,
     walk::{Encoded, Index, PACK_BYTES, Walk, alignment},
@@ -46,7 +46,9 @@ pub(crate) enum ExtentArgument {
 
 #[derive(Debug)]
 pub(crate) enum WalkArgument {
-    /// That of a flat kernel's walk with one axis.
+    /// A flat kernel's walk with one axis, whose stride the kernel is compiled for.
+    Implied,
+    /// That of any other flat walk with one axis.
     Stride(usize),
     Flat(ByValue<Encoded>),
     Tiled(ByValue<[u64; 18]>),
@@ -133,23 +135,24 @@ impl Problem<'_> {
             };
             member.operand(reach, walk)
         };
-        let operands = self.members.iter().zip(&walks).map(operand).collect();
+        let operands: SmallVec<[_; 4]> = self.members.iter().zip(&walks).map(operand).collect();
         // One pack in flight per thread hides the latency, and more is slower.
         let loaded = self.streamed_sizes(self.inputs).sum::<usize>().max(1) * len;
         let unroll = (PACK_BYTES / loaded).clamp(1, 8).min(most_copies / len);
         let threads = FLAT_THREADS;
         let form = Form::Flat { unroll };
-        let argument = |walk: &Walk| match walk.rank() {
+        let argument = |(operand, walk): (&Operand, &Walk)| match walk.rank() {
+            _ if operand.implied_stride().is_some() => WalkArgument::Implied,
             1 => WalkArgument::Stride(walk.inner().stride),
             _ => WalkArgument::Flat(walk.encode(self.index)),
         };
         Plan {
+            walks: operands.iter().zip(&walks).map(argument).collect(),
             kernel: MapKernel { formula, form, index: self.index, threads, len, operands },
             grid: grid(packs.div_ceil(threads * unroll).max(1), [threads, 1]),
             extent: ExtentArgument::Flat(
                 [head, packs, total - packs * len].map(|number| number as u64),
             ),
-            walks: walks.iter().map(argument).collect(),
         }
     }
 
