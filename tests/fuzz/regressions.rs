@@ -46,6 +46,7 @@ pub(crate) const ALL: &[Regression] = regressions![
     narrow_groups_may_be_odd_in_number,
     a_volumes_padding_may_pass_the_tensor_copies,
     an_epilogue_reaches_the_last_of_many_positions,
+    every_engine_reaches_the_last_position,
     log_sums_of_one_query_are_repeatable,
     a_strided_dilated_input_gradient_ends,
     gradients_survive_low_scores,
@@ -333,6 +334,26 @@ fn a_volumes_padding_may_pass_the_tensor_copies() -> Vec<Case> {
 fn an_epilogue_reaches_the_last_of_many_positions() -> Vec<Case> {
     let layer = Convolution { activation: Some(GeluTanh), ..layer(Pass::Forward, 1, [2, 1, 2]) };
     vec![convolution(layer, BF16, [&[1, 3, 395_968_512], &[1, 3, 4]], true, &["bias"])]
+}
+
+/// What cuDNN is still given: as many positions with no epilogue, and the most that are fused.
+fn every_engine_reaches_the_last_position() -> Vec<Case> {
+    let plain = |pass| layer(pass, 1, [1, 1, 1]);
+    let fused = || Convolution { activation: Some(Relu), ..plain(Pass::Forward) };
+    let mut cases = Vec::new();
+    for (channels, autotune) in [(3, false), (8, false), (8, true)] {
+        for (layer, positions, extras) in [
+            (plain(Pass::Forward), (1 << 25) + 1, &[][..]),
+            (plain(Pass::InputGradient), (1 << 25) + 1, &[]),
+            (fused(), 1 << 23, &["bias"]),
+            (fused(), (1 << 23) - 255, &["bias"]),
+        ] {
+            let shapes: [&[usize]; 2] = [&[1, channels, positions], &[channels, channels, 3]];
+            let case = convolution(layer, BF16, shapes, true, extras);
+            cases.push(Case { options: Options { autotune, ..Options::default() }, ..case });
+        }
+    }
+    cases
 }
 
 fn log_sums_of_one_query_are_repeatable() -> Vec<Case> {
