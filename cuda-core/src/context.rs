@@ -9,8 +9,7 @@ use crate::{
     handle::Handle,
     locals::Locals,
     locks::{Mutex, rank},
-    memory::Allocator,
-    order::Lanes,
+    memory::wants_exact_allocations,
     properties,
     sys::{CUcontext, CUctx_flags, CUctx_st},
 };
@@ -21,8 +20,9 @@ pub(crate) struct Context {
     pub(crate) properties: Properties,
     /// Whether its owner has asked that threads sleep, and not spin, while they wait for the GPU.
     pub(crate) waits_sleep: bool,
-    pub(crate) lanes: Lanes,
-    pub(crate) allocator: Allocator,
+    /// Whether `CUTWATER_ALLOCATOR` was `exact` when it was opened.
+    pub(crate) allocates_exactly: bool,
+    /// What the modules above keep for it, such as its lanes and its allocator.
     pub(crate) locals: Locals,
 }
 
@@ -72,8 +72,7 @@ impl Context {
             ordinal,
             properties: Properties::of(ordinal)?,
             waits_sleep: flags & CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC.0 != 0,
-            lanes: Lanes::default(),
-            allocator: Allocator::new(device)?,
+            allocates_exactly: wants_exact_allocations()?,
             locals: Locals::default(),
         }));
         contexts.push(context);

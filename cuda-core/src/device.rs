@@ -4,12 +4,9 @@
 use std::{fmt, hash, ptr};
 
 use crate::{
-    Error, ErrorKind, MemoryStats, Properties, Result, Stream,
+    Properties, Result,
     context::Context,
-    driver::call,
-    error,
-    error::caused_by,
-    properties,
+    error, properties,
     sys::{CUcontext, CUdevice_attribute},
 };
 
@@ -70,55 +67,6 @@ impl Device {
     pub fn attribute(&self, which: CUdevice_attribute) -> Result<i32> {
         properties::attribute(properties::device_at(self.ordinal())?, which)
     }
-
-    /// An empty queue of work that runs beside this GPU's other streams, the default stream
-    /// included.
-    #[doc(alias = "cuStreamCreate")]
-    pub fn stream(&self) -> Result<Stream> {
-        self.0.lanes.lease(self.0, 0).map(Stream::new)
-    }
-
-    /// A stream whose kernels get free multiprocessors before those of streams with a greater
-    /// number. Ordinary streams have 0, and the number is clamped to what the GPU has.
-    #[doc(alias = "cuStreamCreateWithPriority")]
-    pub fn stream_with_priority(&self, priority: i32) -> Result<Stream> {
-        let _current = self.0.enter()?;
-        let (mut least_urgent, mut most_urgent) = (0, 0);
-        // SAFETY: each pointer is valid for one `int`.
-        unsafe { call!(cuCtxGetStreamPriorityRange(&mut least_urgent, &mut most_urgent)) }?;
-        self.0.lanes.lease(self.0, priority.min(least_urgent).max(most_urgent)).map(Stream::new)
-    }
-
-    /// How much device memory is in use, held back and free.
-    #[doc(alias = "cuMemGetInfo")]
-    pub fn memory_stats(&self) -> Result<MemoryStats> {
-        self.0.allocator.stats(self.0)
-    }
-
-    /// Waits for this GPU's streams, then gives all memory that no buffer uses back to the
-    /// system, for other libraries and processes.
-    #[doc(alias = "cuMemPoolTrimTo", alias = "empty_cache")]
-    pub fn trim_memory(&self) -> Result<()> {
-        self.0.allocator.trim(self.0)
-    }
-
-    /// Makes allocations fail once buffers would take more than `bytes`; `None` lifts the limit.
-    /// Buffers that exist already stay.
-    ///
-    /// The limit also bounds what is [reserved](MemoryStats::reserved), as far as the driver's chunks
-    /// of memory allow. To stay within it, this call and allocations may wait for the GPU.
-    pub fn set_memory_limit(&self, bytes: Option<usize>) -> Result<()> {
-        self.0.allocator.set_limit(self.0, bytes)
-    }
-}
-
-/// Puts what was being done in front of an error's message. The libraries report a lost context
-/// as some failure of their own, so the driver's word on that comes first.
-#[cold]
-pub fn in_operation(device: &Device, operation: fmt::Arguments<'_>, error: &Error) -> Error {
-    let lost = device.memory_stats().err().filter(|error| error.kind() == ErrorKind::ContextLost);
-    let error = lost.as_ref().unwrap_or(error);
-    caused_by(error.clone(), error.kind(), format!("{operation}: {error}"))
 }
 
 impl PartialEq for Device {

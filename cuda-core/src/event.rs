@@ -4,7 +4,7 @@
 use std::{mem, ptr, time::Duration};
 
 use crate::{
-    Device, Result, Stream,
+    Device, Result,
     driver::{call, call_relaxed, is_ready, log_failure},
     error,
     handle::Handle,
@@ -12,7 +12,8 @@ use crate::{
     sys::{CUevent, CUevent_flags, CUevent_st, CUstream},
 };
 
-/// A point in a stream's work, made by [`Stream::record`], for timing and for waiting.
+/// A point in a stream's work, made by [`Stream::record`](crate::Stream::record), for timing and for
+/// waiting.
 ///
 /// Buffers need no events to be used across streams.
 #[derive(Debug)]
@@ -130,7 +131,7 @@ impl Drop for Event {
     }
 }
 
-/// [`Stream::record`] for use inside `submit`.
+/// [`Stream::record`](crate::Stream::record) for use inside `submit`.
 ///
 /// # Safety
 ///
@@ -140,24 +141,4 @@ pub unsafe fn record_raw(device: Device, stream: CUstream) -> Result<Event> {
     // SAFETY: the caller's promise is the same.
     unsafe { event.record_on(stream) }?;
     Ok(event)
-}
-
-impl Stream {
-    /// Marks the end of the work queued so far.
-    #[doc(alias = "cuEventRecord")]
-    pub fn record(&self) -> Result<Event> {
-        // SAFETY: `enqueue` gives a live stream of the current context.
-        self.enqueue_eager("recording an event", [], |stream| unsafe {
-            record_raw(self.device(), stream)
-        })?
-    }
-
-    /// Makes later work on this stream wait for `event`, which may be of another device.
-    #[doc(alias = "cuStreamWaitEvent")]
-    pub fn wait(&self, event: &Event) -> Result<()> {
-        // SAFETY: `enqueue` gives a live stream of the current context.
-        self.enqueue_eager("waiting for an event", [], |stream| unsafe {
-            event.make_stream_wait(stream)
-        })?
-    }
 }

@@ -12,12 +12,12 @@ use crate::{
     order::{Mode, recording, run_between_captures},
 };
 pub use crate::{
-    device::in_operation,
     driver::{check as check_driver, in_relaxed_mode},
     error::{caused_by, make as error},
     event::record_raw,
     handle::Handle,
     layout::dense_like,
+    operation::in_operation,
     order::{
         Escort, InTurn, Launch, Resident, check_device, recording::expect_undeclared_writes,
         refuse_inside_submit,

@@ -38,6 +38,7 @@ mod locks;
 mod memory;
 mod module;
 pub mod nvtx;
+mod operation;
 mod order;
 mod peers;
 mod plan_options;

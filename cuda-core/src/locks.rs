@@ -60,7 +60,7 @@ ranks! {
     Roster,
     /// One per lane. Held over one driver call on its stream.
     Tail,
-    /// Two per process. Held while a context is found or set up.
+    /// Two per process, and one per context. Held while a context or its allocator is found or made.
     Contexts,
     /// One per context. Held while the allocator's cache and counts change.
     Accounts,

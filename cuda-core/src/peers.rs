@@ -9,7 +9,7 @@ use crate::{
     driver::{call, call_relaxed, has_status, log_failure},
     error,
     locks::{Mutex, rank},
-    memory::Chunks,
+    memory::{Allocator, Chunks},
     properties::device_at,
     sys::CUresult,
 };
@@ -149,7 +149,7 @@ fn lost_copy(one: Device, other: Device) -> Error {
 /// Opens or closes the pools and the growable buffers of `owner` to the GPU of `user`.
 fn set_access(owner: Device, user: Device, is_open: bool) -> Result<()> {
     let (_current, user) = (owner.0.enter()?, device_at(user.ordinal())?);
-    owner.0.allocator.supply.set_access(user, is_open)?;
+    Allocator::of(owner.0)?.supply.set_access(user, is_open)?;
     Chunks::of(owner).set_access(user, is_open)
 }
 

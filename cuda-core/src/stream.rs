@@ -1,14 +1,17 @@
 //! A queue of device work.
 #![allow(unsafe_code)]
 
-use std::{fmt, ptr, sync::Arc};
+use std::{fmt, ops::Deref, ptr, sync::Arc};
 
 use crate::{
-    Device, Result,
-    driver::{call, call_relaxed, is_ready},
+    Device, Event, Result,
+    driver::{call, call_relaxed, is_ready, log_failure},
     error,
-    order::Lease,
+    event::record_raw,
+    memory::Allocator,
+    order::{Lanes, Lease, Queue},
     sys::{CU_STREAM_PER_THREAD, CUstream},
+    transfer::OpenSlots,
 };
 
 /// A queue of work on one GPU. Calls return once the work is queued, and it runs in order.
@@ -18,11 +21,57 @@ use crate::{
 /// neither waits for its work nor cancels it.
 #[derive(Clone)]
 #[doc(alias = "CUstream")]
-pub struct Stream(pub(crate) Arc<Lease>);
+pub struct Stream(pub(crate) Arc<Shared>);
+
+/// What the clones of a stream share: its lease, and what frequent calls must reach with no lookup.
+pub(crate) struct Shared {
+    lease: Lease,
+    pub(crate) allocator: &'static Allocator,
+    /// They belong to the lane, so the next import that gets it goes on filling them.
+    pub(crate) open_slots: &'static OpenSlots,
+}
+
+impl Deref for Shared {
+    type Target = Queue;
+
+    #[inline]
+    fn deref(&self) -> &Queue {
+        &self.lease
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some(own) = self.lane.as_queue() {
+            log_failure("giving back a slot", self.open_slots.close(&own));
+        }
+    }
+}
+
+impl Device {
+    /// An empty queue of work that runs beside this GPU's other streams, the default stream
+    /// included.
+    #[doc(alias = "cuStreamCreate")]
+    pub fn stream(&self) -> Result<Stream> {
+        Stream::new(Lanes::of(self.0).lease(self.0, 0)?)
+    }
+
+    /// A stream whose kernels get free multiprocessors before those of streams with a greater
+    /// number. Ordinary streams have 0, and the number is clamped to what the GPU has.
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    pub fn stream_with_priority(&self, priority: i32) -> Result<Stream> {
+        let _current = self.0.enter()?;
+        let (mut least_urgent, mut most_urgent) = (0, 0);
+        // SAFETY: each pointer is valid for one `int`.
+        unsafe { call!(cuCtxGetStreamPriorityRange(&mut least_urgent, &mut most_urgent)) }?;
+        Stream::new(Lanes::of(self.0).lease(self.0, priority.min(least_urgent).max(most_urgent))?)
+    }
+}
 
 impl Stream {
-    pub(crate) fn new(lease: Lease) -> Self {
-        Self(Arc::new(lease))
+    fn new(lease: Lease) -> Result<Self> {
+        let (allocator, open_slots) = (Allocator::of(lease.lane.context)?, lease.lane.locals.get());
+        Ok(Self(Arc::new(Shared { lease, allocator, open_slots })))
     }
 
     /// Works on a stream that other code owns, at the same speed as on one of our own. Null is
@@ -59,7 +108,7 @@ impl Stream {
             ));
         }
         // SAFETY: the caller keeps the stream alive for as long as the lease.
-        unsafe { device.0.lanes.adopt(device.0, stream) }.map(Self::new)
+        Self::new(unsafe { Lanes::of(device.0).adopt(device.0, stream) }?)
     }
 
     /// The driver's handle. Do not destroy it. Work that touches a [`Buffer`](crate::Buffer)
@@ -89,6 +138,24 @@ impl Stream {
         is_ready(self.enqueue_eager("asking after a stream", [], |stream| unsafe {
             call_relaxed!(cuStreamQuery(stream))
         })?)
+    }
+
+    /// Marks the end of the work queued so far.
+    #[doc(alias = "cuEventRecord")]
+    pub fn record(&self) -> Result<Event> {
+        // SAFETY: `enqueue` gives a live stream of the current context.
+        self.enqueue_eager("recording an event", [], |stream| unsafe {
+            record_raw(self.device(), stream)
+        })?
+    }
+
+    /// Makes later work on this stream wait for `event`, which may be of another device.
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        // SAFETY: `enqueue` gives a live stream of the current context.
+        self.enqueue_eager("waiting for an event", [], |stream| unsafe {
+            event.make_stream_wait(stream)
+        })?
     }
 }
 

@@ -5,9 +5,9 @@ use std::{fmt, ptr, sync::Arc};
 
 use crate::{
     ComputeCapability, DType, Result, Tensor, TensorMut,
-    device::in_operation,
     driver::call,
     error,
+    operation::in_operation,
     order::{Resource, Usage},
     sys::{self, CUtensorMapDataType as Type, CUtensorMapSwizzle},
 };

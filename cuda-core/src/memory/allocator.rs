@@ -6,7 +6,6 @@
 mod charge;
 
 pub(super) use charge::Charge;
-use cutwater_loader::environment;
 
 use super::{
     cache::{Cache, Evicted, SizeClass},
@@ -17,11 +16,11 @@ use crate::{
     Device, Error, ErrorKind, Result,
     context::Context,
     driver::log_failure,
-    error,
     error::caused_by,
     locks::{Mutex, rank},
-    order::{Queue, Tracker},
-    sys::{CUdevice, CUdeviceptr},
+    order::{Lanes, Queue, Tracker},
+    properties::device_at,
+    sys::CUdeviceptr,
 };
 
 /// Bounds the cache. Of the sizes that it takes, the blocks in use and the cached ones together may
@@ -50,9 +49,9 @@ pub(crate) struct Block {
 }
 
 pub(crate) struct Allocator {
+    context: &'static Context,
     pub(crate) supply: Supply,
-    /// The largest request that may be cached. It is 0 with `CUTWATER_ALLOCATOR=exact`, which turns
-    /// off rounding, the cache and the pools so that compute-sanitizer sees every overrun.
+    /// The largest request that may be cached. It is 0 with `CUTWATER_ALLOCATOR=exact`.
     largest_cached: usize,
     accounts: Mutex<rank::Accounts, Accounts>,
     /// Kept only while there is a limit.
@@ -118,11 +117,20 @@ impl Accounts {
 }
 
 impl Allocator {
-    /// The device's context must be current.
-    pub(crate) fn new(device: CUdevice) -> Result<Self> {
-        let setting = environment::read("CUTWATER_ALLOCATOR").unwrap_or_default();
-        let exact = wants_exact(&setting.to_string_lossy())?;
-        let supply = if exact { Supply::Plain } else { Supply::best_for(device)? };
+    /// The one allocator of `context`, made at first use. This takes a lock, so each stream and each
+    /// block keeps the result.
+    pub(crate) fn of(context: &'static Context) -> Result<&'static Self> {
+        let mut made = context.locals.get::<Mutex<rank::Contexts, Option<&'static Self>>>().lock();
+        match *made {
+            Some(allocator) => Ok(allocator),
+            None => Ok(made.insert(Box::leak(Box::new(Self::new(context)?)))),
+        }
+    }
+
+    fn new(context: &'static Context) -> Result<Self> {
+        let (_current, exact) = (context.enter()?, context.allocates_exactly);
+        let supply =
+            if exact { Supply::Plain } else { Supply::best_for(device_at(context.ordinal)?)? };
         let largest_cached = match supply {
             _ if exact => 0,
             // Large blocks are not cached. Allocating from a pool is quick compared with any work
@@ -133,15 +141,12 @@ impl Allocator {
             Supply::Plain => usize::MAX,
         };
         Ok(Self {
+            context,
             supply,
             largest_cached,
             accounts: Mutex::default(),
             queued_frees: QueuedFrees::default(),
         })
-    }
-
-    pub(crate) fn is_exact(&self) -> bool {
-        self.largest_cached == 0
     }
 
     /// Allocates at least `bytes`, which must not be 0. Work on `queue` may use the block at once.
@@ -161,24 +166,23 @@ impl Allocator {
     }
 
     fn take_from_driver(&self, queue: &Queue, block: &Block) -> Result<CUdeviceptr> {
-        self.count_and_take(queue.lane.context, block, |limit| self.take(queue, block.bytes, limit))
+        self.count_and_take(block, |limit| self.take(queue, block.bytes, limit))
     }
 
     /// Counts `block` as in use and gets its memory by `take`, which is told the pools' limit.
     #[inline]
     fn count_and_take<R>(
         &self,
-        context: &'static Context,
         block: &Block,
         take: impl Fn(Option<usize>) -> Result<R>,
     ) -> Result<R> {
         let bytes = block.bytes;
-        let _current = context.enter()?;
+        let _current = self.context.enter()?;
         let (evicted, limit) = {
             let mut accounts = self.accounts.lock();
-            if bytes > accounts.room().min(context.properties.total_memory) {
+            if bytes > accounts.room().min(self.context.properties.total_memory) {
                 drop(accounts);
-                return Err(self.out_of_memory(context, bytes, None));
+                return Err(self.out_of_memory(bytes, None));
             }
             // Counted before the driver is asked, so that racing threads cannot exceed the limit
             // together.
@@ -186,9 +190,9 @@ impl Allocator {
             (accounts.shrink_cache(), accounts.pool_limit())
         };
         let is_full = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
-        let mut taken = self.evict(context, evicted).and_then(|()| take(limit));
+        let mut taken = self.evict(evicted).and_then(|()| take(limit));
         if taken.as_ref().is_err_and(is_full) {
-            taken = self.trim(context).and_then(|()| take(limit));
+            taken = self.trim().and_then(|()| take(limit));
         }
         let error = match taken {
             Ok(memory) => {
@@ -204,7 +208,7 @@ impl Allocator {
         // After a failed allocation a pool keeps all the memory that it could get, which is the
         // whole GPU. This returns it.
         self.supply.trim_to(0)?;
-        Err(self.out_of_memory(context, bytes, Some(error)))
+        Err(self.out_of_memory(bytes, Some(error)))
     }
 
     #[inline]
@@ -230,15 +234,15 @@ impl Allocator {
         // has just grown: the chunks that hold live buffers can keep it over the limit for a long
         // time.
         if self.supply.reserved() > before.max(Some(limit)) {
-            log_failure("shrinking to the memory limit", self.shrink_to(limit, queue.lane.context));
+            log_failure("shrinking to the memory limit", self.shrink_to(limit));
         }
         Ok(address)
     }
 
     /// Brings the pools within `limit` as far as live buffers allow. It waits only if it must.
-    fn shrink_to(&self, limit: usize, context: &'static Context) -> Result<()> {
+    fn shrink_to(&self, limit: usize) -> Result<()> {
         self.supply.trim_to(limit)?;
-        if self.supply.reserved() > Some(limit) { self.trim(context) } else { Ok(()) }
+        if self.supply.reserved() > Some(limit) { self.trim() } else { Ok(()) }
     }
 
     /// Takes `block` back, into the cache or to the driver. `users` must know every use of it.
@@ -280,14 +284,14 @@ impl Allocator {
     }
 
     /// Frees all the blocks, even after a failure, and reports the last failure.
-    fn evict(&self, context: &'static Context, blocks: Vec<Evicted>) -> Result<()> {
+    fn evict(&self, blocks: Vec<Evicted>) -> Result<()> {
         if blocks.is_empty() {
             return Ok(());
         }
         let is_limited = self.accounts.lock().limit.is_some();
-        let mut outcome = Ok(());
+        let (lanes, mut outcome) = (Lanes::of(self.context), Ok(()));
         for Evicted { lane, address, bytes } in blocks {
-            let mut users = Tracker::new(context, Some(context.lanes.at(lane)));
+            let mut users = Tracker::new(self.context, Some(lanes.at(lane)));
             // SAFETY: a cached block is from the supply, was used on its lane alone, and has
             // left the cache.
             outcome =
@@ -296,32 +300,32 @@ impl Allocator {
         outcome
     }
 
-    pub(crate) fn trim(&self, context: &'static Context) -> Result<()> {
-        let _current = context.enter()?;
+    pub(crate) fn trim(&self) -> Result<()> {
+        let _current = self.context.enter()?;
         let evicted = self.accounts.lock().cache.shrink_to(0);
-        self.evict(context, evicted)?;
+        self.evict(evicted)?;
         // A pool releases memory only once the host has seen its free finish, so wait for every
         // lane.
-        for lane in context.lanes.all() {
+        for lane in Lanes::of(self.context).all() {
             lane.mark_end()?.synchronize()?;
         }
         self.supply.trim_to(0)
     }
 
-    pub(crate) fn set_limit(&self, context: &'static Context, limit: Option<usize>) -> Result<()> {
-        let _current = context.enter()?;
+    pub(crate) fn set_limit(&self, limit: Option<usize>) -> Result<()> {
+        let _current = self.context.enter()?;
         self.supply.keep_up_to(limit.unwrap_or(usize::MAX))?;
         let (evicted, limit) = {
             let mut accounts = self.accounts.lock();
             accounts.limit = limit;
             (accounts.shrink_cache(), accounts.pool_limit())
         };
-        self.evict(context, evicted)?;
-        limit.map_or(Ok(()), |limit| self.shrink_to(limit, context))
+        self.evict(evicted)?;
+        limit.map_or(Ok(()), |limit| self.shrink_to(limit))
     }
 
-    pub(crate) fn stats(&self, context: &Context) -> Result<MemoryStats> {
-        let _current = context.enter()?;
+    pub(crate) fn stats(&self) -> Result<MemoryStats> {
+        let _current = self.context.enter()?;
         let (free, pool) = (supply::free_on_device()?, self.supply.reserved());
         let accounts = self.accounts.lock();
         Ok(MemoryStats {
@@ -335,13 +339,8 @@ impl Allocator {
     }
 
     #[cold]
-    fn out_of_memory(
-        &self,
-        context: &'static Context,
-        bytes: usize,
-        cause: Option<Error>,
-    ) -> Error {
-        let stats = match self.stats(context) {
+    fn out_of_memory(&self, bytes: usize, cause: Option<Error>) -> Error {
+        let stats = match self.stats() {
             Ok(stats) => stats,
             Err(error) => return error,
         };
@@ -353,10 +352,10 @@ impl Allocator {
             "cannot allocate {} on {}: buffers hold {}{limit}, and {} of {} is free. Drop buffers, \
              ask for less, or stop other programs that use the GPU",
             size(bytes),
-            Device(context),
+            Device(self.context),
             size(stats.in_use),
             size(stats.free),
-            size(context.properties.total_memory),
+            size(self.context.properties.total_memory),
         );
         match cause {
             Some(cause) => caused_by(cause, ErrorKind::OutOfMemory, message),
@@ -375,30 +374,9 @@ fn size(bytes: usize) -> String {
     }
 }
 
-fn wants_exact(setting: &str) -> Result<bool> {
-    match setting.to_ascii_lowercase().as_str() {
-        "" | "cached" => Ok(false),
-        "exact" => Ok(true),
-        _ => Err(error!(
-            InvalidArgument,
-            "CUTWATER_ALLOCATOR is {setting:?}; set it to `cached` or `exact`, or unset it"
-        )),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_setting_works_as_people_type_it() {
-        for setting in ["exact", " Exact\r\n", "\"EXACT\""] {
-            let trimmed = environment::trim(setting.as_ref()).unwrap();
-            assert!(wants_exact(&trimmed.to_string_lossy()).unwrap());
-        }
-        assert!(!wants_exact("").unwrap());
-        assert!(wants_exact("1").unwrap_err().to_string().contains("`exact`"));
-    }
 
     #[test]
     fn sizes_read_well() {

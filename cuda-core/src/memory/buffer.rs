@@ -54,9 +54,9 @@ impl Stream {
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let (lane, bytes) = (self.0.lane, allocation_size::<T>(len)?);
         let allocate = || {
-            let block = lane.context.allocator.allocate(&self.0, bytes)?;
+            let block = self.0.allocator.allocate(&self.0, bytes)?;
             let address = block.address;
-            Ok((Resource::memory(lane, Release::Block(block)), address))
+            Ok((Resource::memory(lane, Release::Block(self.0.allocator, block)), address))
         };
         let (resource, address) = match Mode::current() {
             _ if bytes == 0 => (Resource::memory(lane, Release::Nothing), 0),

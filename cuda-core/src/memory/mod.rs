@@ -1,12 +1,14 @@
 //! Device memory: the allocator, and the buffers, slices and views that refer to its memory.
 
 mod allocator;
+mod budget;
 mod buffer;
 mod cache;
 mod foreign;
 mod growable;
 mod mapping;
 mod queued_frees;
+mod setting;
 mod shared;
 mod slice;
 mod supply;
@@ -17,6 +19,7 @@ pub use buffer::Buffer;
 pub(crate) use buffer::allocation_size;
 pub use growable::GrowableBuffer;
 pub(crate) use mapping::Chunks;
+pub(crate) use setting::wants_exact_allocations;
 pub use shared::IpcHandle;
 pub(crate) use slice::within;
 pub use slice::{Slice, View, ViewMut};

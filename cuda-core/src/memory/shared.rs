@@ -6,9 +6,9 @@ use std::{any::type_name, fmt, ptr};
 use super::{Buffer, allocation_size, allocator::Charge};
 use crate::{
     Pod, Result, Stream,
-    device::in_operation,
     driver::{call_relaxed, log_failure},
     error,
+    operation::in_operation,
     sys::{self, CUdeviceptr},
 };
 

@@ -10,7 +10,7 @@ use crate::{
     Result,
     driver::call_relaxed,
     handle::Handle,
-    order::{Fences, Lane, Queue, Tracker},
+    order::{Fences, Lane, Lanes, Queue, Tracker},
     properties,
     sys::{self, CUdevice, CUdevice_attribute, CUdeviceptr, CUmemPool_attribute},
 };
@@ -109,7 +109,7 @@ impl Supply {
         }
         let queue = match users.sole_user().and_then(Lane::as_queue) {
             Some(queue) => queue,
-            None => users.context.lanes.housekeeping(users.context)?,
+            None => Lanes::of(users.context).housekeeping(users.context)?,
         };
         users.write(&mut Fences::on(&queue))?;
         // SAFETY: the stream is live and now follows every use.

@@ -4,7 +4,9 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
-use super::{Fences, Mode, Usage, recording, tracker::GateGuard, usage::Reach};
+use super::{
+    Fences, Mode, Usage, mode::inside_submit, recording, tracker::GateGuard, usage::Reach,
+};
 use crate::{Device, Error, Result, Stream, error, sys::CUstream};
 
 /// Work with up to this many gated resources stays off the heap.
@@ -149,20 +151,4 @@ fn under_gates<'a, I: Iterator<Item = Usage<'a>> + Clone, R>(
 /// Checks that `stream` belongs to `owner`.
 pub fn check_device(stream: &Stream, owner: Device) -> Result<()> {
     if stream.device() == owner { Ok(()) } else { Err(stream.wrong_device(owner)) }
-}
-
-/// Fails inside the closure of [`Stream::submit`], where nothing may wait or queue work.
-///
-/// Call it first in work that takes a lock of its own before it uses the stream. The stream makes
-/// the same check, but by then that lock has been taken.
-pub fn refuse_inside_submit() -> Result<()> {
-    if Mode::current() == Mode::InSubmit { Err(inside_submit()) } else { Ok(()) }
-}
-
-#[cold]
-fn inside_submit() -> Error {
-    error!(
-        InvalidArgument,
-        "a stream was used inside a `submit` closure; do that before or after `submit`"
-    )
 }

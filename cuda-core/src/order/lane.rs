@@ -15,12 +15,11 @@ use std::{
 use crate::{
     Device, Error, Event, Result,
     context::Context,
-    driver::{call, call_relaxed, log_failure},
+    driver::{call, call_relaxed},
     handle::Handle,
     locals::Locals,
     locks::{Mutex, ReadGuard, RwLock, WriteGuard, rank},
     sys::{CUstream, CUstream_flags, CUstream_st},
-    transfer::OpenSlots,
 };
 
 /// How many lanes of a context get a bit in `Tracker::summary`. Lanes made after those are slower,
@@ -45,8 +44,6 @@ pub(crate) struct Lane {
     /// The event that others wait on to wait for this lane. Each fence records it again. That only
     /// moves it later in the lane's work, so it is safe to wait on after `tail` is unlocked.
     event: Event,
-    /// The pinned memory that this lane's small uploads pass through.
-    pub(crate) open_slots: OpenSlots,
     pub(crate) locals: Locals,
 }
 
@@ -144,10 +141,9 @@ impl std::ops::Deref for Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let lane = self.lane;
+        let (lane, lanes) = (self.lane, Lanes::of(self.lane.context));
         if let Some((_, priority)) = lane.own_stream {
-            log_failure("giving back a slot", lane.open_slots.close(self));
-            return lane.context.lanes.0.lock().draining.push_back((priority, Queue { ..self.0 }));
+            return lanes.0.lock().draining.push_back((priority, Queue { ..self.0 }));
         }
         let marked = lane.context.enter().and_then(|_current| {
             // SAFETY: the importer keeps the stream alive until this drop has ended.
@@ -157,7 +153,7 @@ impl Drop for Lease {
         match marked {
             Ok(()) => {
                 *lane.tail.lock() = Tail::Recorded;
-                lane.context.lanes.0.lock().imported.push_back((self.raw().addr(), lane));
+                lanes.0.lock().imported.push_back((self.raw().addr(), lane));
             }
             Err(error) => *lane.tail.lock() = Tail::Unknown(error),
         }
@@ -184,6 +180,10 @@ struct Roster {
 }
 
 impl Lanes {
+    pub(crate) fn of(context: &Context) -> &'static Self {
+        context.locals.get()
+    }
+
     pub(crate) fn all(&self) -> Vec<&'static Lane> {
         self.0.lock().all.clone()
     }
@@ -293,7 +293,6 @@ impl Roster {
             turns: RwLock::new(),
             tail: Mutex::new(Tail::Stream(stream)),
             event,
-            open_slots: OpenSlots::default(),
             locals: Locals::default(),
         }));
         self.all.push(lane);

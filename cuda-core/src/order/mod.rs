@@ -18,6 +18,7 @@
 //! During a capture only its own `branches` are ordered. `recording` lists the resources that the
 //! work uses, and each replay makes the fences for that whole list.
 
+mod access;
 mod arena;
 mod branches;
 mod enqueue;
@@ -33,13 +34,14 @@ mod temporary;
 mod tracker;
 mod usage;
 
-pub use enqueue::{check_device, refuse_inside_submit};
+pub use access::{Access, Accesses};
+pub use enqueue::check_device;
 pub use escort::{Escort, InTurn, Launch};
 pub(crate) use lane::{Lane, Lanes, Lease, Queue};
 pub(crate) use mode::Mode;
+pub use mode::refuse_inside_submit;
 pub(crate) use open_captures::{drop_after_all_work, run_between_captures};
 pub use resident::Resident;
 pub(crate) use resource::{Release, Resource};
-pub use submit::{Access, Accesses};
 pub(crate) use tracker::{Fences, Tracker};
 pub(crate) use usage::Usage;

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use crate::{Error, Result, error};
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     /// It is queued to run, as usual.
@@ -41,4 +43,20 @@ impl Mode {
         let _earlier = Restore(MODE.replace(self));
         work()
     }
+}
+
+/// Fails inside the closure of `Stream::submit`, where nothing may wait or queue work.
+///
+/// Call it first in work that takes a lock of its own before it uses the stream. The stream makes
+/// the same check, but by then that lock has been taken.
+pub fn refuse_inside_submit() -> Result<()> {
+    if Mode::current() == Mode::InSubmit { Err(inside_submit()) } else { Ok(()) }
+}
+
+#[cold]
+pub(super) fn inside_submit() -> Error {
+    error!(
+        InvalidArgument,
+        "a stream was used inside a `submit` closure; do that before or after `submit`"
+    )
 }

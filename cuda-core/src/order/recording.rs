@@ -241,7 +241,7 @@ impl Recording {
         };
         // An inherited block may be of any size: a graph of a small batch must fit into the blocks
         // of a large one.
-        let (own, inherited) = match self.context.allocator.is_exact() {
+        let (own, inherited) = match self.context.allocates_exactly {
             true => (bytes, bytes),
             false => (bytes.saturating_mul(2), usize::MAX),
         };

@@ -6,7 +6,11 @@ use std::{mem, sync::Arc};
 
 use super::{Fences, Lane, Tracker, open_captures::drop_between_captures};
 use crate::{
-    Device, Event, Result, Stream, driver::log_failure, locks, memory::Block, sys::CUstream,
+    Device, Event, Result, Stream,
+    driver::log_failure,
+    locks,
+    memory::{Allocator, Block},
+    sys::CUstream,
 };
 
 pub(crate) struct Resource {
@@ -19,7 +23,7 @@ pub(crate) struct Resource {
 pub(crate) enum Release {
     Nothing,
     /// The memory goes back to the allocator, which reuses it only after the work queued on it.
-    Block(Block),
+    Block(&'static Allocator, Block),
     /// For memory borrowed from other code, which uses it on this stream. The stream is made to
     /// wait for every other stream that used the memory.
     ToLender(Stream),
@@ -49,7 +53,7 @@ impl Resource {
 
     /// Whether it is memory that the allocator gave.
     pub(crate) fn is_block(&self) -> bool {
-        matches!(self.release, Release::Block(_))
+        matches!(self.release, Release::Block(..))
     }
 
     pub(crate) fn device(&self) -> Device {
@@ -75,7 +79,7 @@ impl Resource {
         let context = self.tracker.context;
         match mem::replace(&mut self.release, Release::Nothing) {
             Release::Nothing => Ok(()),
-            Release::Block(block) => context.allocator.free(block, &mut self.tracker),
+            Release::Block(allocator, block) => allocator.free(block, &mut self.tracker),
             Release::ToLender(stream) => {
                 let _current = context.enter()?;
                 // The lender may reuse the memory at once, so wait here if its stream cannot.

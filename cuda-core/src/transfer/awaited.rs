@@ -81,11 +81,11 @@ impl Stream {
         self.copy(from, &mut snapshot)?;
         // An idle stream fetches the snapshot, and must not wait for this one's later work.
         self.hand_off(&mut snapshot)?;
-        let lane = self.0.lane;
+        let (lane, frees_wait) = (self.0.lane, self.0.allocator.supply.frees_wait());
         Completion::after(&self.0, move || {
             let fetcher = snapshot.device().stream()?;
             fetcher.download_into(&snapshot, &mut host)?;
-            if lane.context.allocator.supply.frees_wait() {
+            if frees_wait {
                 log_failure("keeping a snapshot for reuse", make_sole_user(lane, &mut snapshot));
             }
             Ok(host)

@@ -7,6 +7,7 @@
 
 mod awaited;
 mod fill;
+mod open_slots;
 mod pieces;
 mod pinned;
 mod rows;
@@ -14,10 +15,10 @@ mod slots;
 mod small;
 mod uncached;
 
+pub(crate) use open_slots::OpenSlots;
 pub use pinned::Pinned;
 pub use rows::Rows;
 use slots::Slots;
-pub(crate) use small::OpenSlots;
 
 use crate::{
     Buffer, ErrorKind, Pod, Result, Slice, Stream,

@@ -46,7 +46,7 @@ impl Transfer<'_> {
     /// reuse one of those, or copy without a slot if it has none.
     fn another_slot(&self, held: usize, most: usize) -> Result<Option<Slot>> {
         match held {
-            0 => self.slots.take_or_wait_for(self.stream),
+            0 => self.slots.take_or_wait_for(self.stream.0.lane),
             _ if held < most => self.slots.take(),
             _ => Ok(None),
         }

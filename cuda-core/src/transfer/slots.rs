@@ -6,10 +6,11 @@
 use std::{collections::VecDeque, mem::ManuallyDrop, ptr};
 
 use crate::{
-    Device, Event, Result, Stream,
+    Device, Event, Result,
     driver::{call_relaxed, log_failure},
     handle::Handle,
     locks::{Mutex, rank},
+    order::{Lane, Lanes},
     sys::CUstream,
 };
 
@@ -132,8 +133,8 @@ impl Slots {
     fn max_slots(&self) -> usize {
         match self.kind {
             // Each stream keeps one for its small uploads, so those come on top of the shared ones.
-            Kind::Pageable => 32 + self.device.0.lanes.count(),
-            Kind::Small => 128 + self.device.0.lanes.count(),
+            Kind::Pageable => 32 + Lanes::of(self.device.0).count(),
+            Kind::Small => 128 + Lanes::of(self.device.0).count(),
             Kind::Large => 60,
         }
     }
@@ -171,10 +172,10 @@ impl Slots {
         Ok(Some(Slot { memory: Handle(memory), last_copy }))
     }
 
-    /// As [`take`](Self::take), but if all are busy it waits for `stream`, which may free some.
-    pub(super) fn take_or_wait_for(&self, stream: &Stream) -> Result<Option<Slot>> {
+    /// As [`take`](Self::take), but if all are busy it waits for `lane`, which may free some.
+    pub(super) fn take_or_wait_for(&self, lane: &Lane) -> Result<Option<Slot>> {
         match self.take()? {
-            None => stream.synchronize().and_then(|()| self.take()),
+            None => lane.mark_end()?.synchronize().and_then(|()| self.take()),
             slot => Ok(slot),
         }
     }

@@ -1,56 +1,8 @@
-//! Small uploads. Each lane has two *open slots*, a pageable and a pinned one, which its uploads fill
-//! one after another. An event is recorded only when the slot is given back, because recording one for each
-//! upload would nearly double its cost.
+//! Small uploads. Many of them share one slot, which their stream keeps open (`open_slots`).
 #![allow(unsafe_code)]
 
-use std::ptr;
-
-use super::{
-    pieces::copy_directly,
-    slots::{Kind, Slot, Slots},
-};
-use crate::{
-    Device, Result, Stream,
-    driver::call,
-    locks::{Mutex, rank},
-    order::{Queue, Usage},
-    sys::{CUdeviceptr, CUstream},
-};
-
-/// Each upload starts on a cache line of its own.
-const SPACING: usize = 64;
-/// The longest upload that goes through a pageable slot. Longer ones gain nothing by it, and would
-/// fill the driver's queue sooner.
-const MOST_PAGEABLE: usize = 4 << 10;
-
-/// A lane's open slots, indexed by their kind, and how many of each one's bytes are used. Queued
-/// copies may still be reading those.
-#[derive(Default)]
-pub(crate) struct OpenSlots([Mutex<rank::OpenSlot, Option<(Slot, usize)>>; 2]);
-
-impl OpenSlots {
-    /// Gives the slots back for other streams to use. `queue` is that of their lane.
-    pub(crate) fn close(&self, queue: &Queue) -> Result<()> {
-        let close = |kind: Kind| {
-            let Some((slot, _)) = self.0[kind as usize].lock().take() else { return Ok(()) };
-            let _current = queue.lane.context.enter()?;
-            // SAFETY: the stream of a `Queue` is live, and follows all the lane's copies.
-            let slot = queue.between_replays(|stream| unsafe { slot.mark_busy(stream) })?;
-            slots(queue, kind).give_back([slot]);
-            Ok(())
-        };
-        close(Kind::Pageable).and(close(Kind::Small))
-    }
-}
-
-#[inline]
-fn kind_for(host: &[u8]) -> Kind {
-    if host.len() <= MOST_PAGEABLE { Kind::Pageable } else { Kind::Small }
-}
-
-fn slots(queue: &Queue, kind: Kind) -> Slots {
-    Slots::of(Device(queue.lane.context), kind)
-}
+use super::{open_slots::kind_for, pieces::copy_directly, slots::Slots};
+use crate::{Result, Stream, driver::call, order::Usage, sys::CUdeviceptr};
 
 /// # Safety
 ///
@@ -63,7 +15,7 @@ pub(super) unsafe fn upload(
     to: CUdeviceptr,
 ) -> Result<()> {
     // SAFETY: `enqueue` gives the lane's live stream, and the caller vouches for the rest.
-    let send = |raw| unsafe { try_send(&stream.0, raw, host, to, &mut None) };
+    let send = |raw| unsafe { stream.0.open_slots.try_send(&stream.0, raw, host, to, &mut None) };
     match stream.enqueue([usage], send)?? {
         true => Ok(()),
         // SAFETY: the caller's promise is the same.
@@ -84,11 +36,13 @@ unsafe fn upload_in_new_slot(
     usage: Usage<'_>,
     to: CUdeviceptr,
 ) -> Result<()> {
-    let (_current, slots) = (stream.device().0.enter()?, slots(&stream.0, kind_for(host)));
-    let mut spare = slots.take_or_wait_for(stream)?;
+    let (_current, slots) =
+        (stream.device().0.enter()?, Slots::of(stream.device(), kind_for(host)));
+    let mut spare = slots.take_or_wait_for(stream.0.lane)?;
     // SAFETY: as in `upload`, and the spare slot is idle.
-    let sent =
-        stream.enqueue([usage], |raw| unsafe { try_send(&stream.0, raw, host, to, &mut spare) });
+    let sent = stream.enqueue([usage], |raw| unsafe {
+        stream.0.open_slots.try_send(&stream.0, raw, host, to, &mut spare)
+    });
     // Another thread may have opened a slot meanwhile.
     spare.into_iter().for_each(|unused| slots.give_back_idle(unused));
     if sent?? {
@@ -98,44 +52,4 @@ unsafe fn upload_in_new_slot(
     copy_directly(stream, usage, |raw| unsafe {
         call!(cuMemcpyHtoDAsync_v2(to, host.as_ptr().cast(), host.len(), raw))
     })
-}
-
-/// Queues the copy through the lane's open slot. If that is full or missing, `spare` takes its
-/// place. Returns false, with no copy queued, if a spare was needed and there was none.
-///
-/// # Safety
-///
-/// `stream` is the live stream of `queue`, whose context is current, and may write `host.len()`
-/// bytes at `to`. `host` fits a small slot, and `spare` is an idle one of its kind.
-#[inline]
-unsafe fn try_send(
-    queue: &Queue,
-    stream: CUstream,
-    host: &[u8],
-    to: CUdeviceptr,
-    spare: &mut Option<Slot>,
-) -> Result<bool> {
-    if host.is_empty() {
-        return Ok(true);
-    }
-    let kind = kind_for(host);
-    let mut open = queue.lane.open_slots.0[kind as usize].lock();
-    if open.as_ref().is_none_or(|(_, used)| used + host.len() > kind.bytes()) {
-        if let Some((full, _)) = open.take() {
-            // SAFETY: the caller vouches for the stream, which follows all the lane's copies.
-            slots(queue, kind).give_back([unsafe { full.mark_busy(stream) }?]);
-        }
-        *open = spare.take().map(|slot| (slot, 0));
-    }
-    let Some((slot, used)) = &mut *open else { return Ok(false) };
-    let place = slot.as_ptr().wrapping_add(*used);
-    *used = (*used + host.len()).next_multiple_of(SPACING);
-    // SAFETY: this part of the slot is inside it and unused, and is not written again before the
-    // event that marks the slot busy has passed. The caller vouches for `to`.
-    unsafe {
-        ptr::copy_nonoverlapping(host.as_ptr(), place, host.len());
-        // The call that infers the direction takes 1% less time than the one that is told it.
-        call!(cuMemcpyAsync(to, place.expose_provenance() as CUdeviceptr, host.len(), stream))?;
-    }
-    Ok(true)
 }

@@ -64,13 +64,16 @@ impl Search<'_> {
         let has_fallbacks = library != Library::Driver
             && self.may_search(library)
             && self.demanded(library).is_none();
+        if !has_fallbacks {
+            return None;
+        }
         let entries = ["PATH", "PYTHONPATH"].into_iter().filter_map(|variable| {
             let paths = values::paths(self.machine, variable);
             let first = paths.iter().find(|path| !self.machine.is_absolute(path))?;
             Some(format!("{} on {variable}", first.display()))
         });
         let entries = entries.collect::<Vec<_>>().join(" and ");
-        (has_fallbacks && !entries.is_empty()).then(|| {
+        (!entries.is_empty()).then(|| {
             format!("No Python packages were sought in relative paths, such as {entries}.")
         })
     }

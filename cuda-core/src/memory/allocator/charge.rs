@@ -5,7 +5,7 @@ use crate::{Result, context::Context};
 
 /// While this lives, its bytes count as in use and against the memory limit.
 pub(crate) struct Charge {
-    context: &'static Context,
+    allocator: &'static Allocator,
     block: Block,
 }
 
@@ -17,22 +17,22 @@ impl Charge {
         bytes: usize,
         take: impl Fn() -> Result<R>,
     ) -> Result<(Self, R)> {
-        let allocator: &Allocator = &context.allocator;
+        let allocator = Allocator::of(context)?;
         let block = Block { address: 0, bytes, class: None };
-        let taken = allocator.count_and_take(context, &block, |pool_limit| {
+        let taken = allocator.count_and_take(&block, |pool_limit| {
             if let Some(limit) = pool_limit {
-                allocator.shrink_to(limit.saturating_sub(bytes), context)?;
+                allocator.shrink_to(limit.saturating_sub(bytes))?;
             }
             take()
         })?;
         allocator.accounts.lock().outside_pools += bytes;
-        Ok((Self { context, block }, taken))
+        Ok((Self { allocator, block }, taken))
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let mut accounts = self.context.allocator.accounts.lock();
+        let mut accounts = self.allocator.accounts.lock();
         accounts.remove_in_use(&self.block);
         accounts.outside_pools -= self.block.bytes;
     }
