@@ -5,11 +5,11 @@ use std::{marker::PhantomData, ptr};
 
 use crate::{
     Properties, Result,
+    allocator_setting::wants_exact_allocations,
     driver::{call, log_failure},
     handle::Handle,
     locals::Locals,
     locks::{Mutex, rank},
-    memory::wants_exact_allocations,
     properties,
     sys::{CUcontext, CUctx_flags, CUctx_st},
 };

@@ -19,6 +19,7 @@
 //! ```
 
 mod activation;
+mod allocator_setting;
 mod completion;
 mod context;
 mod device;

@@ -75,3 +75,31 @@ fn sizes_that_never_repeat_do_not_pile_up() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn first_streams_made_at_once_share_one_allocator() -> Result<()> {
+    let (_fake, gpu) = open(Model::default());
+    let start = std::sync::Barrier::new(4);
+    let allocate = || {
+        start.wait();
+        gpu.stream()?.zeros::<u8>(MIB)
+    };
+    let held =
+        thread::scope(|scope| [(); 4].map(|()| scope.spawn(allocate)).map(|it| it.join().unwrap()));
+    assert!(held.iter().all(Result::is_ok));
+    assert_eq!(gpu.memory_stats()?.in_use, 4 * MIB);
+    Ok(())
+}
+
+#[test]
+fn a_failure_to_make_the_pools_is_not_remembered() -> Result<()> {
+    let (fake, gpu) = open(Model::default());
+    let calls = fake.calls_during(|| drop(gpu.memory_stats()));
+    let earlier = calls.iter().position(|&call| call == "cuMemPoolCreate").unwrap();
+    let (fake, gpu) = open(Model::default());
+    fake.fail_call(earlier, cutwater_core::sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+    assert_refused(gpu.memory_stats(), OutOfMemory, &["cuMemPoolCreate"]);
+    let _held = gpu.stream()?.zeros::<u8>(MIB)?;
+    assert_eq!(gpu.memory_stats()?.in_use, MIB);
+    Ok(())
+}
