@@ -78,12 +78,16 @@ pub(crate) const CONVOLUTION: &[Defect<Geometry, ForConvolution>] = &[
         symptom: "a fused engine leaves the last of very many positions unwritten",
         versions: Platform::EVERY_VERSION,
         gpus: Platform::EVERY_GPU,
-        // It was seen at a count that f32 rounds down to whole tiles. f32 is exact up to 2²⁴, and a
-        // route may add a few positions.
-        condition: |geometry, _| {
-            let written = geometry.tensors[geometry.operation.written].layout;
-            geometry.has_epilogue() && count(&written) / written.shape()[1] > 1 << 23
-        },
+        condition: |geometry, _| has_too_many_positions_to_fuse(geometry) && images(geometry) > 1,
+        workaround: ForConvolution::Halve,
+        source: SEEN_ON_HOPPER,
+    },
+    Defect {
+        symptom: "a fused engine leaves the last position of a very large image unwritten",
+        versions: Platform::EVERY_VERSION,
+        gpus: Platform::EVERY_GPU,
+        condition: |geometry, _| has_too_many_positions_to_fuse(geometry) && images(geometry) == 1,
+        // Halves of an image are copied, which a small workspace limit would refuse.
         workaround: ForConvolution::NoFusion,
         source: SEEN_ON_HOPPER,
     },
@@ -122,6 +126,17 @@ pub(crate) const CONVOLUTION: &[Defect<Geometry, ForConvolution>] = &[
         source: PLANNED,
     },
 ];
+
+fn images(geometry: &Geometry) -> usize {
+    geometry.tensors[X].layout.shape()[0]
+}
+
+/// The fault was seen at a count that f32 rounds down to whole tiles. f32 is exact up to 2²⁴, and a
+/// route may add a few positions.
+fn has_too_many_positions_to_fuse(geometry: &Geometry) -> bool {
+    let written = geometry.tensors[geometry.operation.written].layout;
+    geometry.has_epilogue() && count(&written) / written.shape()[1] > 1 << 23
+}
 
 /// Whether groups of halves are wide enough for cuDNN's kernels that move 8 channels at a time, while
 /// all of them together leave 4 over.
@@ -403,6 +418,20 @@ mod tests {
         };
         assert_eq!([7, 8, 14, 15].map(|minor| volume(minor, DType::BF16).len()), [0, 1, 1, 0]);
         assert_eq!([volume(15, DType::F32), volume(16, DType::F32)], [vec![Halve], vec![]]);
+    }
+
+    #[test]
+    fn many_positions_stay_fused_in_halves_of_the_batch() {
+        let around = |layer: Convolution<'_>, images: usize, positions: usize| {
+            let layout = |shape: &[usize]| Layout::channels_last(DType::BF16, shape).unwrap();
+            let geometry = forward(layer, layout(&[images, 8, positions]), layout(&[8, 8, 1]));
+            platform([19, 0], 90).workarounds(CONVOLUTION, &geometry.unwrap(), Settings::default())
+        };
+        let fused = || Convolution::new().activation(cutwater_core::Activation::Relu);
+        assert_eq!(around(fused(), 1024, 112 * 112), [Halve]);
+        assert_eq!(around(fused(), 1, (1 << 23) + 1), [NoFusion]);
+        assert_eq!(around(fused(), 2, 1 << 22), []);
+        assert_eq!(around(Convolution::new(), 1024, 112 * 112), []);
     }
 
     #[test]

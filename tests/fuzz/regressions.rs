@@ -332,8 +332,9 @@ fn a_volumes_padding_may_pass_the_tensor_copies() -> Vec<Case> {
 
 /// Half of the positions are one more than a whole number of tiles, which f32 cannot tell.
 fn an_epilogue_reaches_the_last_of_many_positions() -> Vec<Case> {
-    let layer = Convolution { activation: Some(GeluTanh), ..layer(Pass::Forward, 1, [2, 1, 2]) };
-    vec![convolution(layer, BF16, [&[1, 3, 395_968_512], &[1, 3, 4]], true, &["bias"])]
+    let layer = || Convolution { activation: Some(GeluTanh), ..layer(Pass::Forward, 1, [2, 1, 2]) };
+    let of = |x: [usize; 3]| convolution(layer(), BF16, [&x, &[1, 3, 4]], true, &["bias"]);
+    [[1, 3, 395_968_512], [3, 3, 1 << 25], [1025, 3, 1 << 15]].map(of).into()
 }
 
 /// What cuDNN is still given: as many positions with no epilogue, and the most that are fused.
