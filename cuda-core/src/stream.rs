@@ -21,17 +21,17 @@ use crate::{
 /// neither waits for its work nor cancels it.
 #[derive(Clone)]
 #[doc(alias = "CUstream")]
-pub struct Stream(pub(crate) Arc<Shared>);
+pub struct Stream(pub(crate) Arc<StreamState>);
 
 /// What the clones of a stream share: its lease, and what frequent calls must reach with no lookup.
-pub(crate) struct Shared {
+pub(crate) struct StreamState {
     lease: Lease,
     pub(crate) allocator: &'static Allocator,
     /// They belong to the lane, so the next import that gets it goes on filling them.
     pub(crate) open_slots: &'static OpenSlots,
 }
 
-impl Deref for Shared {
+impl Deref for StreamState {
     type Target = Queue;
 
     #[inline]
@@ -40,7 +40,7 @@ impl Deref for Shared {
     }
 }
 
-impl Drop for Shared {
+impl Drop for StreamState {
     fn drop(&mut self) {
         if let Some(own) = self.lane.as_queue() {
             log_failure("giving back a slot", self.open_slots.close(&own));
@@ -71,7 +71,7 @@ impl Device {
 impl Stream {
     fn new(lease: Lease) -> Result<Self> {
         let (allocator, open_slots) = (Allocator::of(lease.lane.context)?, lease.lane.locals.get());
-        Ok(Self(Arc::new(Shared { lease, allocator, open_slots })))
+        Ok(Self(Arc::new(StreamState { lease, allocator, open_slots })))
     }
 
     /// Works on a stream that other code owns, at the same speed as on one of our own. Null is
